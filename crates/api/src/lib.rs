@@ -1,0 +1,1 @@
+//! unmoor's custom resources, and the conversion from Kubernetes objects to facts.

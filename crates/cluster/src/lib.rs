@@ -1,0 +1,1 @@
+//! Watches, guarded writes and leader election.

@@ -1,0 +1,1 @@
+//! Rules that join facts into findings.

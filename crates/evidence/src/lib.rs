@@ -1,0 +1,1 @@
+//! Readers that turn bundles, logs and pastes into facts.

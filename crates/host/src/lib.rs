@@ -1,0 +1,1 @@
+//! The kernel's side of a volume: mounts, devices and filesystems.

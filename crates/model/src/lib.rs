@@ -1,0 +1,1 @@
+//! Facts, proofs and the kubelet's layout, with no I/O.

@@ -1,0 +1,1 @@
+//! Planners for failover, machine deletion and repair, with no I/O.

@@ -1,0 +1,1 @@
+//! The CSI, kubelet registration and CRI wire formats.

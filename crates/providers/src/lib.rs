@@ -1,0 +1,1 @@
+//! Power and disks on each platform.

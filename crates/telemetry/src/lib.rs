@@ -1,0 +1,1 @@
+//! Logs, metrics, health endpoints and shutdown for the long-running roles.

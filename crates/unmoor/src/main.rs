@@ -1,0 +1,3 @@
+//! Volumes follow their pods: never stuck, never lost.
+
+fn main() {}

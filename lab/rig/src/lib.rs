@@ -1,0 +1,1 @@
+//! The test cluster: control plane, nodes, sidecars and workload.

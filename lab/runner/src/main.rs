@@ -1,0 +1,3 @@
+//! Scenarios, benchmarks and the demo.
+
+fn main() {}

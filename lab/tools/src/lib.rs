@@ -1,0 +1,1 @@
+//! Installs what the lab and the checks need into a cache folder.
