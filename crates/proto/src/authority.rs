@@ -63,7 +63,13 @@ impl Rewriter {
     fn new() -> Self {
         let mut decoder = Decoder::new();
         decoder.set_max_allowed_table_size(TABLE_SIZE);
-        Self { input: BytesMut::new(), output: BytesMut::new(), passing: PREFACE_LEN, open: None, decoder }
+        Self {
+            input: BytesMut::new(),
+            output: BytesMut::new(),
+            passing: PREFACE_LEN,
+            open: None,
+            decoder,
+        }
     }
 
     fn feed(&mut self, bytes: &[u8]) -> io::Result<()> {
@@ -73,14 +79,18 @@ impl Rewriter {
             self.output.extend_from_slice(&self.input[..passed]);
             self.input.advance(passed);
             self.passing -= passed;
-            let Some(&[a, b, c, kind, flags, ref stream @ ..]) = self.input.first_chunk::<FRAME_HEAD_LEN>() else {
+            let Some(&[a, b, c, kind, flags, ref stream @ ..]) =
+                self.input.first_chunk::<FRAME_HEAD_LEN>()
+            else {
                 return Ok(());
             };
             let (length, stream) = (u32::from_be_bytes([0, a, b, c]) as usize, *stream);
             match (kind, &self.open) {
                 (HEADERS, None) => {}
                 (CONTINUATION, Some(block)) if block.stream == stream => {}
-                (CONTINUATION, None) | (_, Some(_)) => return Err(malformed("a header block is broken off")),
+                (CONTINUATION, None) | (_, Some(_)) => {
+                    return Err(malformed("a header block is broken off"));
+                }
                 _ => {
                     self.passing = FRAME_HEAD_LEN + length;
                     continue;
@@ -94,9 +104,16 @@ impl Rewriter {
             }
             let frame = self.input.split_to(FRAME_HEAD_LEN + length);
             let payload = &frame[FRAME_HEAD_LEN..];
-            let fields = if kind == HEADERS { without_padding(payload, flags) } else { Some(payload) };
-            let mut block = self.open.take().unwrap_or(Block { stream, end_stream: flags & END_STREAM, fields: vec![] });
-            block.fields.extend_from_slice(fields.ok_or_else(|| malformed("a frame is shorter than its padding"))?);
+            let fields =
+                if kind == HEADERS { without_padding(payload, flags) } else { Some(payload) };
+            let mut block = self.open.take().unwrap_or(Block {
+                stream,
+                end_stream: flags & END_STREAM,
+                fields: vec![],
+            });
+            block.fields.extend_from_slice(
+                fields.ok_or_else(|| malformed("a frame is shorter than its padding"))?,
+            );
             if flags & END_HEADERS == 0 {
                 self.open = Some(block);
             } else {
@@ -143,7 +160,11 @@ fn without_padding(mut payload: &[u8], flags: u8) -> Option<&[u8]> {
 }
 
 impl AsyncRead for AnyAuthority {
-    fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
         let Self { stream, rewriter } = self.get_mut();
         while rewriter.output.is_empty() {
             let mut space = [std::mem::MaybeUninit::uninit(); 4096];
@@ -162,7 +183,11 @@ impl AsyncRead for AnyAuthority {
 }
 
 impl AsyncWrite for AnyAuthority {
-    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &[u8],
+    ) -> Poll<io::Result<usize>> {
         Pin::new(&mut self.stream).poll_write(cx, buf)
     }
 
@@ -194,17 +219,29 @@ mod tests {
 
     fn rewritten(frames: &[Vec<u8>], step: usize) -> io::Result<Vec<u8>> {
         let mut rewriter = Rewriter::new();
-        [PREFACE, &frames.concat()].concat().chunks(step).try_for_each(|chunk| rewriter.feed(chunk))?;
+        [PREFACE, &frames.concat()]
+            .concat()
+            .chunks(step)
+            .try_for_each(|chunk| rewriter.feed(chunk))?;
         Ok(rewriter.output[PREFACE_LEN..].to_vec())
     }
 
     #[test]
     fn a_split_padded_block_is_rewritten_however_the_bytes_arrive() {
-        let block = Encoder::new().encode([(&b":authority"[..], &b"/a/b.sock"[..]), (b"te", b"trailers")]);
+        let block =
+            Encoder::new().encode([(&b":authority"[..], &b"/a/b.sock"[..]), (b"te", b"trailers")]);
         let first = [&[2][..], &[0; 5], &block[..4], &[0, 0]].concat();
         let data = frame(0, END_STREAM, b"body");
-        let sent = [frame(HEADERS, PADDED | PRIORITY, &first), frame(CONTINUATION, END_HEADERS, &block[4..]), data.clone()];
-        let expected = [frame(HEADERS, END_HEADERS, b"\0\x0a:authority\x09localhost\0\x02te\x08trailers"), data].concat();
+        let sent = [
+            frame(HEADERS, PADDED | PRIORITY, &first),
+            frame(CONTINUATION, END_HEADERS, &block[4..]),
+            data.clone(),
+        ];
+        let expected = [
+            frame(HEADERS, END_HEADERS, b"\0\x0a:authority\x09localhost\0\x02te\x08trailers"),
+            data,
+        ]
+        .concat();
         for step in [1, 2, 7, 1000] {
             assert_eq!(rewritten(&sent, step).unwrap(), expected);
         }

@@ -21,7 +21,10 @@ pub mod csi {
         /// A filesystem; an empty `fs_type` leaves the choice to the driver.
         pub fn filesystem(mode: Mode, fs_type: &str, mount_flags: &[&str]) -> Self {
             let mount_flags = mount_flags.iter().map(|&flag| flag.to_owned()).collect();
-            Self::new(mode, AccessType::Mount(MountVolume { fs_type: fs_type.to_owned(), mount_flags }))
+            Self::new(
+                mode,
+                AccessType::Mount(MountVolume { fs_type: fs_type.to_owned(), mount_flags }),
+            )
         }
 
         /// A raw block device.
@@ -30,7 +33,10 @@ pub mod csi {
         }
 
         fn new(mode: Mode, access_type: AccessType) -> Self {
-            Self { access_mode: Some(AccessMode { mode: mode.into() }), access_type: Some(access_type) }
+            Self {
+                access_mode: Some(AccessMode { mode: mode.into() }),
+                access_type: Some(access_type),
+            }
         }
     }
 }

@@ -39,21 +39,31 @@ impl Socket {
         }
         if let Ok(found) = path.symlink_metadata() {
             if !found.file_type().is_socket() {
-                return Err(io::Error::new(ErrorKind::AlreadyExists, "a file that is no socket is in the way"));
+                return Err(io::Error::new(
+                    ErrorKind::AlreadyExists,
+                    "a file that is no socket is in the way",
+                ));
             }
             if std::os::unix::net::UnixStream::connect(path).is_ok() {
-                return Err(io::Error::new(ErrorKind::AddrInUse, "another process is listening there"));
+                return Err(io::Error::new(
+                    ErrorKind::AddrInUse,
+                    "another process is listening there",
+                ));
             }
             std::fs::remove_file(path)?;
         }
         let listener = UnixListener::bind(path)?;
-        Ok(Self { listener, file: SocketFile { inode: path.symlink_metadata()?.ino(), path: path.to_owned() } })
+        Ok(Self {
+            listener,
+            file: SocketFile { inode: path.symlink_metadata()?.ino(), path: path.to_owned() },
+        })
     }
 
     /// Serves `routes` until `stop` resolves and the calls in flight have been answered.
     pub async fn serve(self, routes: Routes, stop: impl Future<Output = ()>) -> Result<(), Error> {
         let Self { listener, file: _file } = self;
-        let connections = UnixListenerStream::new(listener).map(|accepted| accepted.map(AnyAuthority::new));
+        let connections =
+            UnixListenerStream::new(listener).map(|accepted| accepted.map(AnyAuthority::new));
         Server::builder().serve_with_incoming_shutdown(routes.prepare(), connections, stop).await
     }
 }
