@@ -1,0 +1,196 @@
+//! Actions, and the proofs without which none can be built.
+
+use std::fmt;
+
+use unmoor_model::report::{Identity, Mounted, Pod, Report, Staged, Standing, Target, Volume};
+
+use super::Wait;
+
+/// A path in the kubelet's folder.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Place {
+    Volume { pod: String, name: String },
+    SubPath { pod: String, path: String },
+    Staged { folder: String },
+}
+
+impl Place {
+    /// The UID of the pod whose folder this is in.
+    pub fn pod(&self) -> Option<&str> {
+        match self {
+            Self::Volume { pod, .. } | Self::SubPath { pod, .. } => Some(pod),
+            Self::Staged { .. } => None,
+        }
+    }
+}
+
+/// The mount point, relative to the kubelet's folder.
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Volume { pod, name } => {
+                write!(f, "pods/{pod}/volumes/kubernetes.io~csi/{name}/mount")
+            }
+            Self::SubPath { pod, path } => write!(f, "pods/{pod}/volume-subpaths/{path}"),
+            Self::Staged { folder } => write!(f, "plugins/kubernetes.io/csi/{folder}/globalmount"),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Step {
+    /// Unmount each layer, never lazily.
+    Unmount { layers: u32 },
+    /// Mount an empty tmpfs, for a driver that insists on unmounting something.
+    PlaceDecoy,
+    WithdrawDecoy,
+    RebuildRecord(Identity),
+    /// Remove the empty target, the record and then the volume's folder.
+    RemoveOrphan,
+}
+
+/// A step that has been proved safe. Only the planner can make one.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Action {
+    place: Place,
+    step: Step,
+    unused: Option<Unused>,
+}
+
+impl Action {
+    pub(super) fn unmount(place: Place, unused: Unused, vacant: Vacant) -> Self {
+        Self { place, step: Step::Unmount { layers: vacant.layers }, unused: Some(unused) }
+    }
+
+    pub(super) fn place_decoy(place: Place, unused: Unused, _: Unmounted) -> Self {
+        Self { place, step: Step::PlaceDecoy, unused: Some(unused) }
+    }
+
+    pub(super) fn remove_orphan(place: Place, unused: Unused, _: Unmounted) -> Self {
+        Self { place, step: Step::RemoveOrphan, unused: Some(unused) }
+    }
+
+    pub(super) fn rebuild_record(place: Place, unused: Unused, identity: Identity) -> Self {
+        Self { place, step: Step::RebuildRecord(identity), unused: Some(unused) }
+    }
+
+    /// Taking back what the agent itself put there needs no proof.
+    pub(super) fn withdraw_decoy(place: Place) -> Self {
+        Self { place, step: Step::WithdrawDecoy, unused: None }
+    }
+
+    pub fn place(&self) -> &Place {
+        &self.place
+    }
+
+    pub fn step(&self) -> &Step {
+        &self.step
+    }
+
+    /// Why the step is safe, in words.
+    pub fn proof(&self) -> String {
+        let Some(unused) = self.unused else { return "the tmpfs is the agent's own".into() };
+        let rest = match self.step {
+            Step::Unmount { .. } => "no process holds the path and no mount lies below it",
+            Step::RebuildRecord(_) => "the PersistentVolume of that name gives the driver and handle",
+            _ => "the path is not mounted and holds no files",
+        };
+        format!("{unused}; {rest}")
+    }
+}
+
+impl fmt::Display for Action {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let place = &self.place;
+        match &self.step {
+            Step::Unmount { layers: 1 } => write!(f, "unmount {place}"),
+            Step::Unmount { layers } => write!(f, "unmount all {layers} layers of {place}"),
+            Step::PlaceDecoy => write!(f, "give the driver an empty tmpfs to unmount at {place}"),
+            Step::WithdrawDecoy => write!(f, "take back the empty tmpfs at {place}"),
+            Step::RebuildRecord(Identity { driver, handle, .. }) => {
+                write!(f, "rebuild vol_data.json beside {place} for {handle} of {driver}")
+            }
+            Step::RemoveOrphan => {
+                write!(f, "remove the empty {place}, its vol_data.json and their folder")
+            }
+        }
+    }
+}
+
+/// No pod uses the path, and none will again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Unused(Option<Standing>);
+
+impl Unused {
+    pub(super) fn pod(pod: &Pod) -> Result<Self, Wait> {
+        match (pod.standing, pod.containers, &pod.problem) {
+            (Standing::Unknown, ..) => Err(Wait::ApiSilent),
+            (Standing::Starting | Standing::Live, ..) => Err(Wait::PodIsLive),
+            (_, None, _) => Err(Wait::RuntimeSilent),
+            (_, Some(count @ 1..), _) => Err(Wait::ContainersRunning { count }),
+            (_, _, Some(problem)) => Err(Wait::Unreadable { problem: problem.clone() }),
+            (standing, Some(0), None) => Ok(Self(Some(standing))),
+        }
+    }
+
+    /// A driver would bind an unmounted staging folder, and so the node's own disk, into a pod.
+    /// A pod that is starting may want any volume.
+    pub(super) fn staging(report: &Report, staged: &Staged) -> Result<Self, Wait> {
+        for pod in &report.pods {
+            match pod.standing {
+                Standing::Unknown => return Err(Wait::ApiSilent),
+                Standing::Starting => return Err(Wait::PodStarting { pod: pod.name.clone() }),
+                _ => {}
+            }
+            for volume in pod.volumes.iter().filter(|volume| staged.serves(volume)) {
+                Self::pod(pod)?;
+                if volume.target.mounted().is_some() {
+                    return Err(Wait::StillPublished);
+                }
+            }
+        }
+        Ok(Self(None))
+    }
+}
+
+impl fmt::Display for Unused {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self.0 {
+            Some(Standing::Gone) => "the pod is gone from the API and runs no container",
+            Some(Standing::Terminating) => "the pod is being deleted and runs no container",
+            Some(_) => "the pod has finished and runs no container",
+            None => "no pod on the node uses the volume and none is starting",
+        })
+    }
+}
+
+/// No process holds the mount, and no other mount lies below it.
+pub(super) struct Vacant {
+    layers: u32,
+}
+
+impl Vacant {
+    pub(super) fn mount(mounted: &Mounted) -> Result<Self, Wait> {
+        if !mounted.holders.is_empty() {
+            Err(Wait::Held { holders: mounted.holders.clone() })
+        } else if mounted.nested > 0 {
+            Err(Wait::NestedMounts { count: mounted.nested })
+        } else {
+            Ok(Self { layers: mounted.layers })
+        }
+    }
+}
+
+/// Nothing is mounted on the target, and it holds nothing that a driver's recursive delete could
+/// destroy.
+pub(super) struct Unmounted(());
+
+impl Unmounted {
+    pub(super) fn target(volume: &Volume) -> Result<Self, Wait> {
+        match volume.target {
+            Target::Absent | Target::Empty => Ok(Self(())),
+            Target::HoldsFiles => Err(Wait::HoldsFiles),
+            Target::Mounted(_) | Target::Decoy { .. } => Err(Wait::StillPublished),
+        }
+    }
+}

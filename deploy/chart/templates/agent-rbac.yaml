@@ -1,0 +1,47 @@
+{{- if .Values.agent.enabled }}
+{{- $name := printf "%s-agent" .Release.Name }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ $name }}
+  namespace: {{ .Release.Namespace }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name }}
+rules:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list, watch]
+  # The Node owns its report. A PersistentVolume is read to rebuild a lost vol_data.json.
+  - apiGroups: [""]
+    resources: [nodes, persistentvolumes]
+    verbs: [get]
+  - apiGroups: [storage.k8s.io]
+    resources: [csinodes]
+    verbs: [get, list, watch]
+  # RBAC cannot say "its own": agent-policy.yaml narrows the writes below to the agent's node.
+  - apiGroups: [unmoor.io]
+    resources: [nodereports]
+    verbs: [get, list, watch, create]
+  - apiGroups: [unmoor.io]
+    resources: [nodereports/status]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ $name }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: {{ $name }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ $name }}
+    namespace: {{ .Release.Namespace }}
+{{- end }}
