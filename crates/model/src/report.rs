@@ -227,7 +227,9 @@ pub struct Mounted {
 pub enum Health {
     Answers,
     /// Its server or device is gone.
-    Dead { error: String },
+    Dead {
+        error: String,
+    },
     /// The probe has not come back.
     Hung,
 }

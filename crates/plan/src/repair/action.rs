@@ -40,7 +40,9 @@ impl fmt::Display for Place {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Step {
     /// Unmount each layer, never lazily.
-    Unmount { layers: u32 },
+    Unmount {
+        layers: u32,
+    },
     /// Mount an empty tmpfs, for a driver that insists on unmounting something.
     PlaceDecoy,
     WithdrawDecoy,
@@ -92,7 +94,9 @@ impl Action {
         let Some(unused) = self.unused else { return "the tmpfs is the agent's own".into() };
         let rest = match self.step {
             Step::Unmount { .. } => "no process holds the path and no mount lies below it",
-            Step::RebuildRecord(_) => "the PersistentVolume of that name gives the driver and handle",
+            Step::RebuildRecord(_) => {
+                "the PersistentVolume of that name gives the driver and handle"
+            }
             _ => "the path is not mounted and holds no files",
         };
         format!("{unused}; {rest}")

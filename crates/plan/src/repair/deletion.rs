@@ -64,7 +64,9 @@ impl fmt::Display for NotEmpty {
             Self::Mounts(count) => {
                 write!(f, "the pod still has {count} mount(s) on its node, which must go first")
             }
-            Self::Unreadable(problem) => super::Wait::Unreadable { problem: problem.clone() }.fmt(f),
+            Self::Unreadable(problem) => {
+                super::Wait::Unreadable { problem: problem.clone() }.fmt(f)
+            }
             Self::Stale => f.write_str("the agent's answer came too late to rely on: try again"),
         }
     }

@@ -134,7 +134,8 @@ fn no_state_and_no_hurry_gives_an_action_without_its_proof() {
         let targets = [Target::Absent, Target::Empty, Target::HoldsFiles, Target::Mounted(mounted)];
         let standings = [Unknown, Starting, Live, Finished, Terminating, Gone];
         let mut report = node(random.choice(standings).unwrap(), random.choice(targets).unwrap());
-        let records = [Record::Intact(identity()), Record::Missing, Record::Damaged { why: "".into() }];
+        let records =
+            [Record::Intact(identity()), Record::Missing, Record::Damaged { why: "".into() }];
         volume(&mut report).record = random.choice(records).unwrap();
         volume(&mut report).persistent_volume = random.bool().then(identity);
         volume(&mut report).decoy_withdrawn = random.bool().then_some(START);
@@ -145,13 +146,15 @@ fn no_state_and_no_hurry_gives_an_action_without_its_proof() {
 
         let (pod, volume) = (&report.pods[0], &report.pods[0].volumes[0]);
         let is_bare = matches!(volume.target, Target::Absent | Target::Empty);
-        for action in plan(&report, at(random.i64(0..999)), pace).into_iter().flat_map(|it| it.next) {
+        for action in plan(&report, at(random.i64(0..999)), pace).into_iter().flat_map(|it| it.next)
+        {
             actions += 1;
             assert!(pod.has_ended() && pod.problem.is_none(), "{action} in {report:?}");
             let is_safe = match action.step() {
-                Step::Unmount { .. } => {
-                    volume.target.mounted().is_some_and(|it| it.nested == 0 && it.holders.is_empty())
-                }
+                Step::Unmount { .. } => volume
+                    .target
+                    .mounted()
+                    .is_some_and(|it| it.nested == 0 && it.holders.is_empty()),
                 Step::PlaceDecoy => is_bare,
                 Step::RemoveOrphan => {
                     is_bare && is_gone(pod) && !matches!(volume.record, Record::Damaged { .. })
@@ -172,7 +175,10 @@ fn a_pod_is_deleted_only_on_a_fresh_look_without_containers_or_mounts() {
     assert_eq!(prove(empty.clone(), 1), None);
     assert_eq!(prove(empty.clone(), 31), Some(NotEmpty::Stale));
     assert_eq!(prove(Pod { mounts: 1, ..empty.clone() }, 1), Some(NotEmpty::Mounts(1)));
-    assert_eq!(prove(Pod { containers: Some(2), ..empty.clone() }, 1), Some(NotEmpty::Containers(2)));
+    assert_eq!(
+        prove(Pod { containers: Some(2), ..empty.clone() }, 1),
+        Some(NotEmpty::Containers(2))
+    );
     assert_eq!(prove(Pod { containers: None, ..empty.clone() }, 1), Some(NotEmpty::RuntimeSilent));
     assert_eq!(prove(Pod { standing: Standing::Live, ..empty }, 1), Some(NotEmpty::NotTerminating));
 }

@@ -108,7 +108,10 @@ impl Site<'_> {
             return (Fault::OrphanPodDir, self.remove_orphan());
         }
         if let Some(driver) = self.absent_driver() {
-            return (Fault::DriverAbsent, self.after(LINGER).and(Err(Wait::DriverAbsent { driver })));
+            return (
+                Fault::DriverAbsent,
+                self.after(LINGER).and(Err(Wait::DriverAbsent { driver })),
+            );
         }
         match volume.decoy_withdrawn.map(|withdrawn| later(withdrawn, DECOY_PAUSE)) {
             // The driver was there and nobody called it, so the kubelet has let go of the folder.

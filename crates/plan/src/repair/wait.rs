@@ -8,20 +8,38 @@ use unmoor_model::report::Holder;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Wait {
     /// This may still be an ordinary teardown.
-    KubeletsTurn { until: Timestamp },
+    KubeletsTurn {
+        until: Timestamp,
+    },
     /// The tmpfs is in place.
-    DriverExpected { until: Timestamp },
+    DriverExpected {
+        until: Timestamp,
+    },
     /// A tmpfs was in place for two retries, and nobody unmounted it.
-    DriverNeverCame { until: Timestamp },
-    DriverAbsent { driver: String },
+    DriverNeverCame {
+        until: Timestamp,
+    },
+    DriverAbsent {
+        driver: String,
+    },
     PodIsLive,
-    PodStarting { pod: String },
+    PodStarting {
+        pod: String,
+    },
     ApiSilent,
     RuntimeSilent,
-    ContainersRunning { count: u32 },
-    Unreadable { problem: String },
-    Held { holders: Vec<Holder> },
-    NestedMounts { count: u32 },
+    ContainersRunning {
+        count: u32,
+    },
+    Unreadable {
+        problem: String,
+    },
+    Held {
+        holders: Vec<Holder>,
+    },
+    NestedMounts {
+        count: u32,
+    },
     StillPublished,
     HoldsFiles,
     IdentityUnknown,
