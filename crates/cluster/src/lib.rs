@@ -1,1 +1,18 @@
 //! Watches, guarded writes and leader election.
+//!
+//! Requests are plain JSON, decoded straight into whichever slim type the caller names, so memory
+//! goes only to the fields that unmoor uses.
+
+mod client;
+mod collection;
+mod connection;
+mod error;
+mod event;
+mod watch;
+
+pub use client::{Cluster, Identity, Patch};
+pub use collection::Collection;
+pub use connection::Connection;
+pub use error::Error;
+pub use event::{Event, Subject};
+pub use watch::{Change, Watch};

@@ -1,0 +1,288 @@
+use std::time::Duration;
+
+use futures::{AsyncBufRead, AsyncReadExt};
+use http::{Method, Request, header};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+use crate::error::root_cause;
+use crate::{Collection, Error};
+
+const JSON: &str = "application/json";
+const PAGE_SIZE: &str = "500";
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
+const UPDATE_ATTEMPTS: u32 = 8;
+
+/// A connection to one API server. Cheap to clone.
+///
+/// Objects are addressed by the paths that [`Collection`] builds. No write is ever retried
+/// without the caller seeing it.
+#[derive(Clone)]
+pub struct Cluster {
+    client: kube::Client,
+    server: String,
+    namespace: Option<String>,
+    timeout: Duration,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Patch {
+    /// A `uid` or `resourceVersion` in its `metadata` acts as a precondition.
+    Merge,
+    /// Like `Merge`, but lists of built-in kinds are merged by key.
+    Strategic,
+    Json,
+}
+
+/// Who the API server takes this client for.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Identity {
+    pub username: String,
+    pub uid: String,
+}
+
+#[derive(Deserialize)]
+struct Page<'a> {
+    metadata: ListMeta,
+    #[serde(borrow)]
+    items: Option<Vec<&'a RawValue>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct ListMeta {
+    pub resource_version: String,
+    #[serde(rename = "continue")]
+    pub next: String,
+}
+
+impl Cluster {
+    pub(crate) fn new(config: kube::Config, namespace: Option<String>) -> Result<Self, Error> {
+        let server = config.cluster_url.to_string();
+        let client = kube::Client::try_from(config).map_err(|error| {
+            Error::Config(format!("cannot set up a client for {server}: {}", root_cause(&error)))
+        })?;
+        Ok(Self { client, server, namespace, timeout: DEFAULT_TIMEOUT })
+    }
+
+    pub fn server(&self) -> &str {
+        &self.server
+    }
+
+    /// The namespace of the kubeconfig's context or of the pod, if either names one.
+    pub fn namespace(&self) -> Option<&str> {
+        self.namespace.as_deref()
+    }
+
+    /// A handle whose requests are given up after `timeout`, by this side and by the server.
+    #[must_use]
+    pub fn with_timeout(&self, timeout: Duration) -> Self {
+        Self { timeout, ..self.clone() }
+    }
+
+    /// Reads one object live. `None` means that it does not exist.
+    pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>, Error> {
+        absent_is_none(self.call(Method::GET, path, JSON, None).await)
+    }
+
+    /// Reads any path, such as a pod's log.
+    pub async fn get_bytes(&self, path: &str) -> Result<Vec<u8>, Error> {
+        self.send(Method::GET, path, JSON, None).await
+    }
+
+    pub async fn list<T: DeserializeOwned>(&self, objects: &Collection) -> Result<Vec<T>, Error> {
+        let mut items = Vec::new();
+        let mut add = |json: &str| {
+            items.push(decode(objects.plural(), json.as_bytes())?);
+            Ok(())
+        };
+        self.list_each(objects, &mut add).await?;
+        Ok(items)
+    }
+
+    /// Lists live, a page at a time, and hands over each item's JSON. Items of built-in kinds
+    /// carry no `kind`. Returns the list's resource version.
+    pub async fn list_each(
+        &self,
+        objects: &Collection,
+        each: &mut (dyn FnMut(&str) -> Result<(), Error> + Send),
+    ) -> Result<String, Error> {
+        let mut next = String::new();
+        loop {
+            let page = self.page(objects, &next, each).await?;
+            if page.next.is_empty() {
+                return Ok(page.resource_version);
+            }
+            next = page.next;
+        }
+    }
+
+    pub(crate) async fn page(
+        &self,
+        objects: &Collection,
+        next: &str,
+        each: &mut (dyn FnMut(&str) -> Result<(), Error> + Send),
+    ) -> Result<ListMeta, Error> {
+        let path = objects.query(&[("limit", PAGE_SIZE), ("continue", next)]);
+        let body = self.get_bytes(&path).await?;
+        let page: Page = decode(objects.plural(), &body)?;
+        page.items.iter().flatten().try_for_each(|item| each(item.get()))?;
+        Ok(page.metadata)
+    }
+
+    pub async fn create<T: DeserializeOwned>(
+        &self,
+        objects: &Collection,
+        object: &Value,
+    ) -> Result<T, Error> {
+        self.call(Method::POST, &objects.path(), JSON, Some(object)).await
+    }
+
+    /// Replaces an object, provided that it still has the `resourceVersion` in `object`.
+    pub async fn replace<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        object: &Value,
+    ) -> Result<T, Error> {
+        self.call(Method::PUT, path, JSON, Some(object)).await
+    }
+
+    pub async fn patch<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        kind: Patch,
+        patch: &Value,
+    ) -> Result<T, Error> {
+        let content_type = match kind {
+            Patch::Merge => "application/merge-patch+json",
+            Patch::Strategic => "application/strategic-merge-patch+json",
+            Patch::Json => "application/json-patch+json",
+        };
+        self.call(Method::PATCH, path, content_type, Some(patch)).await
+    }
+
+    /// Reads an object live and applies the merge patch that `edit` makes of it, unless it changed
+    /// in between, in which case it starts over. Returns the object as it then stands, or `None`
+    /// if it does not exist.
+    pub async fn update(
+        &self,
+        path: &str,
+        edit: &(dyn Fn(&Value) -> Option<Value> + Sync),
+    ) -> Result<Option<Value>, Error> {
+        let mut attempts = 1;
+        loop {
+            let Some(object) = self.get::<Value>(path).await? else { return Ok(None) };
+            let Some(mut patch) = edit(&object) else { return Ok(Some(object)) };
+            patch["metadata"]["resourceVersion"] = object["metadata"]["resourceVersion"].clone();
+            match self.patch(path, Patch::Merge, &patch).await {
+                Err(error) if error.is_conflict() && attempts < UPDATE_ATTEMPTS => attempts += 1,
+                result => return absent_is_none(result),
+            }
+        }
+    }
+
+    /// Deletes the object with this UID, and no successor of the same name. Returns the server's
+    /// answer, or `None` if that object was gone already.
+    pub async fn delete(
+        &self,
+        path: &str,
+        uid: &str,
+        grace_seconds: Option<u64>,
+    ) -> Result<Option<Value>, Error> {
+        let options = json!({"preconditions": {"uid": uid}, "gracePeriodSeconds": grace_seconds});
+        match self.call(Method::DELETE, path, JSON, Some(&options)).await {
+            Err(error) if error.is_conflict() => Ok(None),
+            result => absent_is_none(result),
+        }
+    }
+
+    /// A kind at the version that the server prefers, or `None` if its group is not installed.
+    pub async fn discover(
+        &self,
+        group: &str,
+        plural: &'static str,
+    ) -> Result<Option<Collection>, Error> {
+        let group = self.get::<Value>(&format!("/apis/{group}")).await?.unwrap_or_default();
+        let version = group["preferredVersion"]["groupVersion"].as_str();
+        Ok(version.map(|version| Collection::with_version(version.to_owned().into(), plural)))
+    }
+
+    pub async fn whoami(&self) -> Result<Identity, Error> {
+        let version = "authentication.k8s.io/v1";
+        let review = json!({"apiVersion": version, "kind": "SelfSubjectReview"});
+        let answer: Value =
+            self.create(&Collection::new(version, "selfsubjectreviews"), &review).await?;
+        decode("who am I", answer["status"]["userInfo"].to_string().as_bytes())
+    }
+
+    async fn call<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &str,
+        content_type: &str,
+        body: Option<&Value>,
+    ) -> Result<T, Error> {
+        decode(path, &self.send(method, path, content_type, body).await?)
+    }
+
+    async fn send(
+        &self,
+        method: Method,
+        path: &str,
+        content_type: &str,
+        body: Option<&Value>,
+    ) -> Result<Vec<u8>, Error> {
+        let joint = if path.contains('?') { '&' } else { '?' };
+        let path = format!("{path}{joint}timeout={}ms", self.timeout.as_millis().max(1));
+        let exchange = async {
+            let mut answer = Vec::new();
+            let mut stream = Box::pin(self.open(method, &path, content_type, body).await?);
+            stream.read_to_end(&mut answer).await.map_err(|e| self.unreachable(root_cause(&e)))?;
+            Ok(answer)
+        };
+        let late = |_| self.unreachable(format!("no answer in {:.0?}", self.timeout));
+        tokio::time::timeout(self.timeout, exchange).await.map_err(late)?
+    }
+
+    pub(crate) async fn open(
+        &self,
+        method: Method,
+        path: &str,
+        content_type: &str,
+        body: Option<&Value>,
+    ) -> Result<impl AsyncBufRead + use<>, Error> {
+        let label = format!("{method} {}", path.split('?').next().unwrap_or(path));
+        let request = Request::builder()
+            .method(method)
+            .uri(path)
+            .header(header::CONTENT_TYPE, content_type)
+            .header(header::USER_AGENT, concat!("unmoor/", env!("CARGO_PKG_VERSION")))
+            .body(body.map(|body| body.to_string().into_bytes()).unwrap_or_default())
+            .map_err(|error| Error::Config(format!("{label}: {error}")))?;
+        self.client.request_stream(request).await.map_err(|error| match error {
+            kube::Error::Api(status) => {
+                Error::Refused { request: label, code: status.code, message: status.message }
+            }
+            other => self.unreachable(root_cause(&other)),
+        })
+    }
+
+    pub(crate) fn unreachable(&self, cause: String) -> Error {
+        Error::Unreachable { server: self.server.clone(), cause }
+    }
+}
+
+pub(crate) fn decode<'a, T: Deserialize<'a>>(request: &str, json: &'a [u8]) -> Result<T, Error> {
+    serde_json::from_slice(json)
+        .map_err(|error| Error::Malformed { request: request.to_owned(), cause: error.to_string() })
+}
+
+fn absent_is_none<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {
+    match result {
+        Err(error) if error.is_not_found() => Ok(None),
+        other => other.map(Some),
+    }
+}
