@@ -93,7 +93,10 @@ impl Cluster {
         self.send(Method::GET, path, JSON, None).await
     }
 
-    pub async fn list<T: DeserializeOwned>(&self, objects: &Collection) -> Result<Vec<T>, Error> {
+    pub async fn list<T: DeserializeOwned + Send>(
+        &self,
+        objects: &Collection,
+    ) -> Result<Vec<T>, Error> {
         let mut items = Vec::new();
         let mut add = |json: &str| {
             items.push(decode(objects.plural(), json.as_bytes())?);

@@ -56,7 +56,8 @@ impl Collection {
 
     pub fn path(&self) -> String {
         let root = if self.api_version.contains('/') { "apis" } else { "api" };
-        let namespace = self.namespace.as_deref().map(|name| format!("/namespaces/{}", escape(name)));
+        let namespace =
+            self.namespace.as_deref().map(|name| format!("/namespaces/{}", escape(name)));
         format!("/{root}/{}{}/{}", self.api_version, namespace.unwrap_or_default(), self.plural)
     }
 

@@ -139,7 +139,8 @@ impl Watch {
                 self.state = State::Open { stream: Box::pin(stream), line: Vec::new() };
             }
             State::Open { stream, line } => {
-                let read = timeout(SILENCE, stream.read_until(b'\n', line)).await.map_err(silent)?;
+                let read =
+                    timeout(SILENCE, stream.read_until(b'\n', line)).await.map_err(silent)?;
                 read.map_err(|error| self.cluster.unreachable(root_cause(&error)))?;
                 let line = std::mem::take(line);
                 if line.ends_with(b"\n") {
