@@ -1,3 +1,49 @@
-//! The project's commands: cargo xtask.
+//! The project's commands. This crate stays small so that it starts quickly; whatever needs a
+//! cluster is handed to the `lab` binary.
 
-fn main() {}
+mod ci;
+mod lab;
+
+use std::process::ExitCode;
+
+use anyhow::{Result, bail};
+use xshell::Shell;
+
+const USAGE: &str = "\
+Usage: cargo xtask COMMAND
+
+  demo [--vm]          power a machine off and watch its volume move
+  ci                   lints, tests and the quick scenarios
+  full [--vm]          every contract and scenario, with controls
+  scenario NAME [--provider NAME] [--vm] [--control] [--json]
+  contract PROVIDER    one provider against its simulator
+  bench NAME [--json]
+  lab up|down [--vm]   a cluster to try things on";
+
+fn main() -> ExitCode {
+    let args: Vec<String> = std::env::args().skip(1).collect();
+    run(&args).unwrap_or_else(|error| {
+        eprintln!("xtask: {error:#}");
+        ExitCode::from(2)
+    })
+}
+
+fn run(args: &[String]) -> Result<ExitCode> {
+    let shell = Shell::new()?;
+    shell.change_dir(lab_tools::project_root());
+    match args.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["demo" | "full" | "scenario" | "contract" | "bench" | "lab" | "ci-scenarios", ..] => {
+            return lab::hand_over(&shell, args);
+        }
+        ["ci"] => ci::run(&shell)?,
+        [] | ["help" | "--help" | "-h"] => println!("{USAGE}"),
+        _ => bail!("no such command: {}\n\n{USAGE}", args.join(" ")),
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Cargo's output folder.
+fn target_dir() -> std::path::PathBuf {
+    let named = std::env::var_os("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into());
+    lab_tools::project_root().join(named)
+}

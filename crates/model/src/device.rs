@@ -25,7 +25,10 @@ impl Mark {
     /// A world-wide name in any usual spelling: `naa.6000C29…`, `0x6000c29…`, or with dashes.
     pub fn wwn(text: &str) -> Self {
         let text = text.trim().to_ascii_lowercase();
-        let digits = ["naa.", "eui.", "0x"].iter().find_map(|prefix| text.strip_prefix(prefix)).unwrap_or(&text);
+        let digits = ["naa.", "eui.", "0x"]
+            .iter()
+            .find_map(|prefix| text.strip_prefix(prefix))
+            .unwrap_or(&text);
         Self::Wwn(digits.replace(['-', ' '], ""))
     }
 

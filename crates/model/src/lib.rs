@@ -1,1 +1,11 @@
-//! Facts, proofs and the kubelet's layout, with no I/O.
+//! Facts, proofs and the kubelet's layout. Nothing here does I/O or reads a clock.
+
+pub mod device;
+pub mod evidence;
+pub mod kubelet;
+pub mod mountinfo;
+pub mod objects;
+pub mod power;
+pub mod proof;
+pub mod report;
+pub mod text;

@@ -1,0 +1,145 @@
+//! Claims, PersistentVolumes and VolumeAttachments.
+
+use serde::de::IgnoredAny;
+use unmoor_model::objects::{Attachment, AttachmentError, Claim, Volume, VolumeSource};
+
+use super::meta::{Time, WireMeta, WireRef};
+use super::selector::WireSelector;
+use super::{FromKube, wire};
+
+wire! {
+    pub struct WireClaim {
+        metadata: WireMeta,
+        spec: ClaimSpec,
+        status: Phase,
+    }
+    pub struct ClaimSpec {
+        volume_name: String,
+        access_modes: Vec<String>,
+        storage_class_name: String,
+    }
+    pub struct Phase {
+        phase: String,
+    }
+    pub struct WireVolume {
+        metadata: WireMeta,
+        spec: VolumeSpec,
+        status: Phase,
+    }
+    pub struct VolumeSpec {
+        access_modes: Vec<String>,
+        claim_ref: Option<WireRef>,
+        persistent_volume_reclaim_policy: String,
+        storage_class_name: String,
+        volume_mode: String,
+        node_affinity: Affinity,
+        csi: Option<Disk>,
+        aws_elastic_block_store: Option<Disk>,
+        cinder: Option<Disk>,
+        vsphere_volume: Option<Disk>,
+        local: Option<IgnoredAny>,
+        host_path: Option<IgnoredAny>,
+    }
+    pub struct Affinity {
+        required: Option<WireSelector>,
+    }
+    pub struct Disk {
+        driver: String,
+        #[serde(alias = "volumeID", alias = "volumePath")]
+        volume_handle: String,
+    }
+    pub struct WireAttachment {
+        metadata: WireMeta,
+        spec: AttachmentSpec,
+        status: AttachmentStatus,
+    }
+    pub struct AttachmentSpec {
+        attacher: String,
+        node_name: String,
+        source: AttachmentSource,
+    }
+    pub struct AttachmentSource {
+        persistent_volume_name: String,
+    }
+    pub struct AttachmentStatus {
+        attached: bool,
+        attach_error: Option<WireError>,
+        detach_error: Option<WireError>,
+    }
+    pub struct WireError {
+        message: String,
+        time: Time,
+    }
+}
+
+impl FromKube for Claim {
+    type Wire = WireClaim;
+
+    fn from_wire(WireClaim { metadata, spec, status }: WireClaim) -> Self {
+        Self {
+            meta: metadata.into(),
+            volume: spec.volume_name,
+            phase: status.phase,
+            access_modes: spec.access_modes,
+            storage_class: spec.storage_class_name,
+        }
+    }
+}
+
+impl VolumeSpec {
+    fn source(&self) -> VolumeSource {
+        let csi = |driver: &str, handle: &str| VolumeSource::Csi {
+            driver: driver.to_owned(),
+            handle: handle.to_owned(),
+        };
+        if let Some(disk) = &self.csi {
+            csi(&disk.driver, &disk.volume_handle)
+        } else if let Some(disk) = &self.aws_elastic_block_store {
+            // `aws://zone/vol-…` migrates to the bare id.
+            csi("ebs.csi.aws.com", disk.volume_handle.rsplit('/').next().unwrap_or_default())
+        } else if let Some(disk) = &self.cinder {
+            csi("cinder.csi.openstack.org", &disk.volume_handle)
+        } else if let Some(disk) = &self.vsphere_volume {
+            csi("csi.vsphere.vmware.com", &disk.volume_handle)
+        } else if self.local.is_some() || self.host_path.is_some() {
+            VolumeSource::Local
+        } else {
+            VolumeSource::Other
+        }
+    }
+}
+
+impl FromKube for Volume {
+    type Wire = WireVolume;
+
+    fn from_wire(WireVolume { metadata, spec, status }: WireVolume) -> Self {
+        Self {
+            meta: metadata.into(),
+            source: spec.source(),
+            claim: spec.claim_ref.map(Into::into),
+            phase: status.phase,
+            access_modes: spec.access_modes,
+            reclaim_policy: spec.persistent_volume_reclaim_policy,
+            storage_class: spec.storage_class_name,
+            block: spec.volume_mode == "Block",
+            node_affinity: spec.node_affinity.required.map(Into::into),
+        }
+    }
+}
+
+impl FromKube for Attachment {
+    type Wire = WireAttachment;
+
+    fn from_wire(WireAttachment { metadata, spec, status }: WireAttachment) -> Self {
+        let error = |wire: WireError| AttachmentError { message: wire.message, time: wire.time.0 };
+        Self {
+            meta: metadata.into(),
+            driver: spec.attacher,
+            node: spec.node_name,
+            volume: spec.source.persistent_volume_name,
+            attached: status.attached,
+            attach_error: status.attach_error.map(error),
+            detach_error: status.detach_error.map(error),
+        }
+    }
+}

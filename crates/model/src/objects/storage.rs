@@ -1,0 +1,141 @@
+//! Claims, volumes, attachments, and which nodes can reach a volume.
+
+use jiff::Timestamp;
+
+use super::{Meta, Node, ObjectRef};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Claim {
+    pub meta: Meta,
+    /// The bound PersistentVolume's name.
+    pub volume: String,
+    pub phase: String,
+    pub access_modes: Vec<String>,
+    pub storage_class: String,
+}
+
+/// A PersistentVolume.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Volume {
+    pub meta: Meta,
+    pub source: VolumeSource,
+    pub claim: Option<ObjectRef>,
+    pub phase: String,
+    pub access_modes: Vec<String>,
+    pub reclaim_policy: String,
+    pub storage_class: String,
+    pub block: bool,
+    pub node_affinity: Option<NodeSelector>,
+}
+
+impl Volume {
+    /// Whether it may be attached to several nodes at once.
+    pub fn is_shared(&self) -> bool {
+        self.access_modes.iter().any(|mode| mode == "ReadWriteMany" || mode == "ReadOnlyMany")
+    }
+
+    pub fn reachable_from(&self, node: &Node) -> bool {
+        self.node_affinity.as_ref().is_none_or(|selector| selector.matches(node))
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub enum VolumeSource {
+    /// Also an in-tree EBS, Cinder or vSphere volume, under the driver that it migrates to.
+    Csi { driver: String, handle: String },
+    /// `local` or `hostPath`: its data stays with the machine.
+    Local,
+    /// Any other in-tree source, or one that the evidence does not show.
+    #[default]
+    Other,
+}
+
+/// A VolumeAttachment.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Attachment {
+    pub meta: Meta,
+    pub driver: String,
+    pub node: String,
+    /// The PersistentVolume's name; empty for an inline volume.
+    pub volume: String,
+    pub attached: bool,
+    pub attach_error: Option<AttachmentError>,
+    pub detach_error: Option<AttachmentError>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct AttachmentError {
+    pub message: String,
+    pub time: Option<Timestamp>,
+}
+
+/// Matches a node when all the requirements of any one term hold.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct NodeSelector {
+    pub terms: Vec<Vec<Requirement>>,
+}
+
+impl NodeSelector {
+    pub fn matches(&self, node: &Node) -> bool {
+        self.terms.iter().any(|term| !term.is_empty() && term.iter().all(|r| r.holds(node)))
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Requirement {
+    /// A label, or `metadata.name`.
+    pub key: String,
+    pub operator: String,
+    pub values: Vec<String>,
+}
+
+impl Requirement {
+    fn holds(&self, node: &Node) -> bool {
+        let actual = match self.key.as_str() {
+            "metadata.name" => Some(node.meta.name.as_str()),
+            label => node.meta.labels.get(label),
+        };
+        let listed = actual.is_some_and(|actual| self.values.iter().any(|value| value == actual));
+        let numbers = || Some((actual?.parse::<i64>().ok()?, self.values.first()?.parse().ok()?));
+        match self.operator.as_str() {
+            "In" => listed,
+            "NotIn" => !listed,
+            "Exists" => actual.is_some(),
+            "DoesNotExist" => actual.is_none(),
+            "Gt" => numbers().is_some_and(|(actual, bound)| actual > bound),
+            "Lt" => numbers().is_some_and(|(actual, bound)| actual < bound),
+            _ => false,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn selectors_follow_the_schedulers_rules() {
+        let mut node = Node::default();
+        node.meta.name = "n1".into();
+        node.meta.labels = [("zone", "a"), ("disks", "4")].into_iter().collect();
+        for (key, operator, value, expected) in [
+            ("zone", "In", "a", true),
+            ("zone", "In", "b", false),
+            ("rack", "NotIn", "r1", true),
+            ("rack", "Exists", "", false),
+            ("rack", "DoesNotExist", "", true),
+            ("disks", "Gt", "3", true),
+            ("disks", "Lt", "3", false),
+            ("zone", "Gt", "3", false),
+            ("metadata.name", "In", "n1", true),
+        ] {
+            let requirement = Requirement {
+                key: key.into(),
+                operator: operator.into(),
+                values: vec![value.into()],
+            };
+            let selector = NodeSelector { terms: vec![vec![], vec![requirement]] };
+            assert_eq!(selector.matches(&node), expected, "{key} {operator} {value}");
+        }
+    }
+}

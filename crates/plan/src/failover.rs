@@ -1,0 +1,1 @@
+//! Moving volumes off a dead machine.

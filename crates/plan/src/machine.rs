@@ -1,0 +1,1 @@
+//! Holding a machine's deletion for its disks.

@@ -1,0 +1,1 @@
+//! Clearing what blocks a teardown.

@@ -1,0 +1,10 @@
+//! `unmoor attest`.
+
+use std::process::ExitCode;
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn run(_args: Args) -> anyhow::Result<ExitCode> {
+    anyhow::bail!("`unmoor attest` is not built yet")
+}

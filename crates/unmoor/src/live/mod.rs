@@ -1,0 +1,1 @@
+//! Reads a live cluster for the doctor and for `collect`.

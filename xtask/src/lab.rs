@@ -1,0 +1,33 @@
+//! Builds the product and the lab, and hands a command to the lab.
+
+use std::os::unix::process::CommandExt;
+use std::process::{Command, ExitCode};
+
+use anyhow::{Context, Result};
+use xshell::{Shell, cmd};
+
+use crate::target_dir;
+
+/// Becomes the lab, so that Ctrl-C and the exit status are its own.
+pub fn hand_over(shell: &Shell, args: &[String]) -> Result<ExitCode> {
+    Err(command(shell, args)?.exec()).context("starting the lab")
+}
+
+pub fn command(shell: &Shell, args: &[String]) -> Result<Command> {
+    lab_tools::require_root("the lab")?;
+    // The whole workspace, as the tests build it: a narrower choice would resolve other features
+    // and build the dependencies again.
+    cmd!(shell, "cargo build --workspace --bins").quiet().run()?;
+    let product = match std::env::var_os("UNMOOR_BIN") {
+        Some(named) => std::fs::canonicalize(&named)
+            .with_context(|| format!("UNMOOR_BIN names {}", named.display()))?,
+        None if args[0] == "bench" => {
+            cmd!(shell, "cargo build --release --package unmoor").quiet().run()?;
+            target_dir().join("release/unmoor")
+        }
+        None => target_dir().join("debug/unmoor"),
+    };
+    let mut lab = Command::new(target_dir().join("debug/lab"));
+    lab.args(args).env("UNMOOR_BIN", product).env("AWS_EC2_METADATA_DISABLED", "true");
+    Ok(lab)
+}
