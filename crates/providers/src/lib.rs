@@ -1,1 +1,28 @@
 //! Power and disks on each platform.
+//!
+//! The guard sees a platform through [`Power`], the CSI controller through [`Disks`], and the CSI
+//! node through a [`NodeProfile`], which holds no client and no credentials. A provider's folder
+//! has only what is particular to it; retries, waiting and HTTP are in [`shared`].
+
+mod args;
+mod disks;
+mod error;
+mod node;
+mod power;
+pub mod shared;
+
+pub mod aws;
+pub mod fence_agent;
+pub mod kubevirt;
+pub mod local;
+pub mod openstack;
+pub mod vsphere;
+
+pub use args::{DiskArgs, DiskProvider, PowerArgs, PowerProvider, Settings};
+pub use disks::{
+    Access, Capabilities, Disks, Map, NewSnapshot, NewVolume, Page, PageRequest, SizeRange,
+    Snapshot, SnapshotFilter, Source, TopologyRequest, Volume, GIB,
+};
+pub use error::{Error, ErrorKind, Result};
+pub use node::{NodeArgs, NodeFacts, NodeInfo, NodeProfile, ZONE_LABEL};
+pub use power::{NodeIdentity, Power};

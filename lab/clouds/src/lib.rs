@@ -1,1 +1,92 @@
 //! Stand-ins and simulators for the platforms.
+//!
+//! A [`Cloud`] keeps a platform's books and serves its API to the product. Whatever would happen
+//! to a real machine or disk, it passes on to the lab's [`Hardware`].
+
+mod cloud;
+mod hardware;
+mod traffic;
+
+pub mod aws;
+pub mod fence_agent;
+pub mod kubevirt;
+pub mod openstack;
+pub mod vsphere;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use cloud::{Cloud, FalseProof, Launch, Machine, PowerAction, VendorVolume, VolumeRecord};
+pub use hardware::{Bus, Hardware, NoHardware, Plug};
+pub use traffic::{Fault, Observer, Traffic, Verdict};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Provider {
+    Aws,
+    Openstack,
+    Vsphere,
+    Kubevirt,
+    FenceAgent,
+}
+
+impl Provider {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Aws => "aws",
+            Self::Openstack => "openstack",
+            Self::Vsphere => "vsphere",
+            Self::Kubevirt => "kubevirt",
+            Self::FenceAgent => "fence-agent",
+        }
+    }
+
+    /// Whether [`Setup::infra_kubeconfig`] must be given.
+    pub fn needs_infra_cluster(self) -> bool {
+        self == Self::Kubevirt
+    }
+
+    /// Installs and starts the platform, on loopback in the caller's network namespace.
+    pub async fn start(self, setup: Setup) -> anyhow::Result<Arc<dyn Cloud>> {
+        match self {
+            Self::Aws => aws::start(setup).await,
+            Self::Openstack => openstack::start(setup).await,
+            Self::Vsphere => vsphere::start(setup).await,
+            Self::Kubevirt => kubevirt::start(setup).await,
+            Self::FenceAgent => fence_agent::start(setup).await,
+        }
+    }
+
+    /// Downloads what [`Provider::start`] needs. Call it before leaving the host's network.
+    pub fn install(self) -> anyhow::Result<()> {
+        match self {
+            Self::Aws | Self::Kubevirt => Ok(()),
+            Self::Openstack => openstack::install(),
+            Self::Vsphere => vsphere::install(),
+            Self::FenceAgent => fence_agent::install(),
+        }
+    }
+}
+
+impl std::fmt::Display for Provider {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+#[derive(Clone)]
+pub struct Setup {
+    /// An existing folder for configuration, logs and state, which the caller removes.
+    pub dir: PathBuf,
+    pub hardware: Arc<dyn Hardware>,
+    /// How long an attach or a detach takes. A stand-in's other delays are fractions of it.
+    pub delay: Duration,
+    /// An administrator's kubeconfig for an API server that is not the test cluster's.
+    pub infra_kubeconfig: Option<PathBuf>,
+}
+
+impl Setup {
+    pub fn new(dir: impl Into<PathBuf>, hardware: Arc<dyn Hardware>) -> Self {
+        Self { dir: dir.into(), hardware, delay: Duration::from_secs(1), infra_kubeconfig: None }
+    }
+}

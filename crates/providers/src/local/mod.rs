@@ -1,0 +1,15 @@
+//! Volumes as files on loop devices.
+
+use std::sync::Arc;
+
+#[derive(Clone, Debug, Default, clap::Args)]
+#[group(skip)]
+pub struct Args {}
+
+pub(crate) async fn disks(_: &crate::DiskArgs) -> crate::Result<Arc<dyn crate::Disks>> {
+    Err(crate::Error::unsupported("local is not built yet"))
+}
+
+pub(crate) fn node_profile(_: &crate::DiskArgs) -> crate::Result<Arc<dyn crate::NodeProfile>> {
+    Err(crate::Error::unsupported("local is not built yet"))
+}

@@ -1,0 +1,106 @@
+//! What a node needs to know about its platform. Nothing here holds a cloud's credentials.
+
+use unmoor_model::device::{DeviceIdentity, NewDisk};
+
+use crate::shared::{kube as api, parse_pair};
+use crate::{Map, NodeIdentity, Result};
+
+pub const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
+
+/// Flags that describe this node, each overriding what can be read from the machine or its Node.
+#[derive(Clone, Debug, Default, clap::Args)]
+#[command(next_help_heading = "Node", about = None, long_about = None)]
+pub struct NodeArgs {
+    /// This machine's id at the provider [default: from its Node or its firmware]
+    #[arg(long, value_name = "ID")]
+    pub node_id: Option<String>,
+    /// The Node from which to read the providerID, zone and instance type
+    #[arg(long, value_name = "NAME", env = "NODE_NAME")]
+    pub node_name: Option<String>,
+    /// This machine's zone [default: its Node's topology.kubernetes.io/zone]
+    #[arg(long)]
+    pub zone: Option<String>,
+    /// A further topology segment of this node (repeatable)
+    #[arg(long, value_name = "KEY=VALUE", value_parser = parse_pair)]
+    pub topology: Vec<(String, String)>,
+    /// How many volumes this node can take [default: the platform's limit]
+    #[arg(long, value_name = "N")]
+    pub volume_attach_limit: Option<u32>,
+}
+
+/// What is known about this node without asking the platform.
+#[derive(Clone, Debug, Default)]
+pub struct NodeFacts {
+    /// `--node-id`, which wins over everything else.
+    pub node_id: Option<String>,
+    pub name: String,
+    pub provider_id: Option<String>,
+    pub labels: Map,
+    pub annotations: Map,
+    /// The firmware's `product_name`, `product_serial`, `product_uuid` and `board_asset_tag`.
+    pub dmi: Map,
+}
+
+impl NodeFacts {
+    /// From `--zone` or the Node.
+    pub fn zone(&self) -> Option<&str> {
+        self.labels.get(ZONE_LABEL).map(String::as_str)
+    }
+
+    pub fn identity(&self) -> NodeIdentity<'_> {
+        let provider_id = self.provider_id.as_deref();
+        NodeIdentity { name: &self.name, provider_id, annotations: &self.annotations }
+    }
+}
+
+/// The answer to NodeGetInfo.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct NodeInfo {
+    pub id: String,
+    pub topology: Map,
+    pub max_volumes: Option<u32>,
+}
+
+/// How a platform names its machines and shows its disks. No method does I/O.
+pub trait NodeProfile: Send + Sync {
+    /// The name of the vendor's driver, whose volumes this one can take over.
+    fn vendor_driver(&self) -> Option<&'static str>;
+
+    fn describe(&self, facts: &NodeFacts) -> Result<NodeInfo>;
+
+    /// How to recognise the volume's device, from what attaching and creating it returned.
+    fn device(&self, volume: &str, publish_context: &Map, context: &Map) -> Result<DeviceIdentity>;
+
+    fn new_disk(&self) -> NewDisk {
+        NewDisk::Zeros
+    }
+
+    /// A taint that users put on new nodes, for the driver to remove once it is registered.
+    fn startup_taint(&self) -> Option<&'static str> {
+        None
+    }
+}
+
+impl NodeArgs {
+    /// Describes this node from its firmware, its Node if one is named, and the flags.
+    pub async fn describe(&self, profile: &dyn NodeProfile) -> Result<NodeInfo> {
+        let mut facts = NodeFacts { node_id: self.node_id.clone(), ..NodeFacts::default() };
+        for key in ["product_name", "product_serial", "product_uuid", "board_asset_tag"] {
+            if let Ok(value) = std::fs::read_to_string(format!("/sys/class/dmi/id/{key}")) {
+                facts.dmi.insert(key.to_owned(), value.trim().to_owned());
+            }
+        }
+        if let Some(name) = &self.node_name {
+            let node = api::own_node(name).await?;
+            facts.name.clone_from(name);
+            facts.provider_id = node.spec.provider_id;
+            facts.labels = node.metadata.labels;
+            facts.annotations = node.metadata.annotations;
+        }
+        facts.labels.extend(self.zone.clone().map(|zone| (ZONE_LABEL.to_owned(), zone)));
+        let mut info = profile.describe(&facts)?;
+        info.topology.extend(self.topology.iter().cloned());
+        info.max_volumes = self.volume_attach_limit.or(info.max_volumes);
+        Ok(info)
+    }
+}

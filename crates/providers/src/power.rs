@@ -1,0 +1,70 @@
+//! What the guard asks of a platform.
+
+use std::collections::BTreeMap;
+
+use async_trait::async_trait;
+use unmoor_model::power::{AttachedDisk, MachineId, MachineStatus};
+
+use crate::{Error, Map, Result};
+
+/// The parts of a Node that say which machine it is.
+#[derive(Clone, Copy, Debug)]
+pub struct NodeIdentity<'a> {
+    pub name: &'a str,
+    pub provider_id: Option<&'a str>,
+    pub annotations: &'a Map,
+}
+
+impl NodeIdentity<'_> {
+    /// What follows `scheme://` in the providerID, or an error that says whose node this is.
+    pub fn provider_id_under(&self, scheme: &str) -> Result<&str> {
+        let name = self.name;
+        let id = self.provider_id.filter(|id| !id.is_empty());
+        let id = id.ok_or_else(|| Error::invalid(format!("node {name} has no providerID")))?;
+        id.strip_prefix(scheme).and_then(|rest| rest.strip_prefix("://")).ok_or_else(|| {
+            Error::invalid(format!("node {name} has providerID {id:?}, which is not {scheme}://"))
+        })
+    }
+}
+
+/// A platform's power switch, and its record of which disks are on a machine.
+///
+/// Every call is idempotent. One that changes something returns once the platform has accepted it,
+/// and leaves no task behind that could send it again: dropping the future ends its retries.
+/// [`Error::may_have_acted`] tells a refusal from an unknown outcome.
+#[async_trait]
+pub trait Power: Send + Sync {
+    /// The machine behind a Node, without I/O. Another platform's node is an error.
+    fn machine_of(&self, node: NodeIdentity<'_>) -> Result<MachineId>;
+
+    /// Proves the address and the credentials with a request that changes nothing.
+    async fn check(&self) -> Result<()>;
+
+    /// A fresh answer for every one of `machines`, at the cost of a request per page.
+    /// A machine that the platform does not list is `Unproven`.
+    async fn states(&self, machines: &[MachineId]) -> Result<BTreeMap<MachineId, MachineStatus>>;
+
+    /// Cuts the power, with no shutdown.
+    async fn power_off(&self, machine: &MachineId) -> Result<()>;
+
+    /// Asks the operating system to shut down.
+    async fn shut_down(&self, machine: &MachineId) -> Result<()>;
+
+    async fn start(&self, machine: &MachineId) -> Result<()>;
+
+    /// Keeps the platform from restarting a machine that is off, and never stops one that runs.
+    /// What it replaces is recorded on the machine, so that [`Power::release_hold`] needs no memory.
+    async fn hold_off(&self, _machine: &MachineId) -> Result<()> {
+        Ok(())
+    }
+
+    async fn release_hold(&self, _machine: &MachineId) -> Result<()> {
+        Ok(())
+    }
+
+    /// Includes a disk that is still detaching. A destroyed machine has none.
+    async fn attached_disks(&self, machine: &MachineId) -> Result<Vec<AttachedDisk>>;
+
+    /// Starts to detach the disk with this [`AttachedDisk::id`], never deleting it.
+    async fn detach(&self, machine: &MachineId, disk: &str) -> Result<()>;
+}

@@ -1,0 +1,13 @@
+//! The lab's vsphere.
+
+use std::sync::Arc;
+
+use crate::{Cloud, Setup};
+
+pub(crate) async fn start(_: Setup) -> anyhow::Result<Arc<dyn Cloud>> {
+    anyhow::bail!("vsphere is not built yet")
+}
+
+pub(crate) fn install() -> anyhow::Result<()> {
+    Ok(())
+}
