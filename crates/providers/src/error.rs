@@ -13,6 +13,8 @@ pub struct Error {
     pub message: String,
     /// The platform's own name for the error, such as `VolumeInUse` or `409`. May be empty.
     pub code: String,
+    /// An earlier attempt at the same request went unanswered.
+    pub(crate) after_lost_reply: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,7 +80,7 @@ macro_rules! constructors {
 
 impl Error {
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), code: String::new() }
+        Self { kind, message: message.into(), code: String::new(), after_lost_reply: false }
     }
 
     constructors! {
@@ -97,6 +99,23 @@ impl Error {
         unresolved => Unresolved,
         timed_out => TimedOut,
         failed => Failed,
+    }
+
+    /// An error of the kind that an HTTP status usually means.
+    pub fn from_status(status: u16, message: impl Into<String>) -> Self {
+        let kind = match status {
+            400 | 422 => ErrorKind::Invalid,
+            401 => ErrorKind::Unauthenticated,
+            403 | 407 => ErrorKind::Denied,
+            404 | 410 => ErrorKind::NotFound,
+            409 | 412 => ErrorKind::Precondition,
+            413 => ErrorKind::Exhausted,
+            429 => ErrorKind::Throttled,
+            501 => ErrorKind::Unsupported,
+            408 | 500.. => ErrorKind::Unresolved,
+            _ => ErrorKind::Failed,
+        };
+        Self::new(kind, message).with_code(status.to_string())
     }
 
     pub fn with_code(self, code: impl Into<String>) -> Self {
@@ -118,7 +137,8 @@ impl Error {
 
     /// Whether the platform may have acted, or may yet act, on the request.
     pub fn may_have_acted(&self) -> bool {
-        matches!(self.kind, ErrorKind::Unresolved | ErrorKind::TimedOut | ErrorKind::Failed)
+        self.after_lost_reply
+            || matches!(self.kind, ErrorKind::Unresolved | ErrorKind::TimedOut | ErrorKind::Failed)
     }
 
     /// Whether the same request may succeed a moment later.

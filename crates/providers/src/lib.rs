@@ -20,8 +20,8 @@ pub mod vsphere;
 
 pub use args::{DiskArgs, DiskProvider, PowerArgs, PowerProvider, Settings};
 pub use disks::{
-    Access, Capabilities, Disks, Map, NewSnapshot, NewVolume, Page, PageRequest, SizeRange,
-    Snapshot, SnapshotFilter, Source, TopologyRequest, Volume, GIB,
+    Access, Capabilities, Disks, GIB, Map, NewSnapshot, NewVolume, Page, PageRequest, SizeRange,
+    Snapshot, SnapshotFilter, Source, TopologyRequest, Volume,
 };
 pub use error::{Error, ErrorKind, Result};
 pub use node::{NodeArgs, NodeFacts, NodeInfo, NodeProfile, ZONE_LABEL};

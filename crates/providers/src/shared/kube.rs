@@ -28,7 +28,11 @@ pub struct NodeSpec {
 /// Reads a Node of the cluster that this process runs in.
 pub async fn own_node(name: &str) -> Result<Node> {
     let failed = |error: String| Error::unreachable(format!("reading Node {name}: {error}"));
+    super::tls::choose_cryptography();
     let client = kube::Client::try_default().await.map_err(|e| failed(e.to_string()))?;
     let request = http::Request::get(format!("/api/v1/nodes/{name}")).body(Vec::new());
-    client.request(request.map_err(|e| failed(e.to_string()))?).await.map_err(|e| failed(e.to_string()))
+    client
+        .request(request.map_err(|e| failed(e.to_string()))?)
+        .await
+        .map_err(|e| failed(e.to_string()))
 }

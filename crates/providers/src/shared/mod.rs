@@ -1,13 +1,22 @@
 //! Behaviour that every provider needs, written once.
 
+mod batch;
+mod calls;
+mod http;
 pub mod kube;
+mod metrics;
+mod params;
+mod tls;
+mod wait;
 
-/// Parses a flag's `KEY=VALUE`.
-pub fn parse_pair(text: &str) -> Result<(String, String), String> {
-    match text.split_once('=') {
-        Some((key, value)) if !key.trim().is_empty() => {
-            Ok((key.trim().to_owned(), value.trim().to_owned()))
-        }
-        _ => Err("expected KEY=VALUE".to_owned()),
-    }
+pub use batch::Batcher;
+pub use calls::{Calls, Repeat};
+pub use http::{Http, Reply, causes};
+pub use params::{Params, parse_pair, read_config};
+pub use tls::Tls;
+pub use wait::{create_once, wait_until};
+
+/// Locks a mutex whose contents stay valid even if a holder panicked.
+pub(crate) fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }
