@@ -1,1 +1,0 @@
-//! Clearing what blocks a teardown.
