@@ -30,7 +30,7 @@ impl Health {
     }
 }
 
-pub async fn serve(address: SocketAddr, health: Health) -> io::Result<SocketAddr> {
+pub async fn serve(address: &str, health: Health) -> io::Result<SocketAddr> {
     let listener = tokio::net::TcpListener::bind(address).await.map_err(|error| {
         io::Error::new(error.kind(), format!("cannot listen on --http-address {address}: {error}"))
     })?;
@@ -70,7 +70,7 @@ mod tests {
     #[tokio::test]
     async fn serves_health_readiness_and_metrics() {
         let health = Health::default();
-        let address = serve(([127, 0, 0, 1], 0).into(), health.clone()).await.unwrap();
+        let address = serve("127.0.0.1:0", health.clone()).await.unwrap();
         crate::register("things", "Things", Counter::<u64>::default()).inc();
 
         assert!(get(address, "/healthz").await.starts_with("HTTP/1.0 200"));
@@ -79,7 +79,7 @@ mod tests {
         assert!(get(address, "/readyz").await.starts_with("HTTP/1.0 200"));
         assert!(get(address, "/metrics").await.contains("unmoor_things_total 1\n"));
 
-        let taken = serve(address, health).await.unwrap_err();
+        let taken = serve(&address.to_string(), health).await.unwrap_err();
         assert!(taken.to_string().contains("--http-address"), "{taken}");
     }
 }

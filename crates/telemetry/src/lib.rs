@@ -23,7 +23,7 @@ pub struct Args {
     log_level: tracing::Level,
     /// Serve /metrics, /healthz and /readyz here, such as 0.0.0.0:9809 [default: nothing listens]
     #[arg(long, value_name = "ADDRESS")]
-    http_address: Option<std::net::SocketAddr>,
+    http_address: Option<String>,
 }
 
 /// A started role's link to whoever runs it.
@@ -38,7 +38,7 @@ impl Args {
     pub async fn start(&self) -> std::io::Result<Telemetry> {
         logs::init(self.log_format, self.log_level);
         let health = Health::default();
-        if let Some(address) = self.http_address {
+        if let Some(address) = &self.http_address {
             endpoints::serve(address, health.clone()).await?;
         }
         Ok(Telemetry { health, shutdown: watch_signals()? })

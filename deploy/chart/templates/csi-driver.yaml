@@ -1,0 +1,40 @@
+{{- if .Values.csi.enabled }}
+{{- $local := eq .Values.provider "local" }}
+{{- if .Values.csi.createDriverObject }}
+apiVersion: storage.k8s.io/v1
+kind: CSIDriver
+metadata:
+  name: {{ include "unmoor.driverName" . }}
+  labels:
+    {{- include "unmoor.labels" . | nindent 4 }}
+spec:
+  attachRequired: {{ not $local }}
+  podInfoOnMount: false
+  fsGroupPolicy: File
+  seLinuxMount: true
+{{- end }}
+{{- range .Values.csi.storageClasses }}
+---
+apiVersion: storage.k8s.io/v1
+kind: StorageClass
+metadata:
+  name: {{ .name | quote }}
+  labels:
+    {{- include "unmoor.labels" $ | nindent 4 }}
+  annotations:
+    storageclass.kubernetes.io/is-default-class: {{ .default | default false | quote }}
+provisioner: {{ include "unmoor.driverName" $ }}
+volumeBindingMode: WaitForFirstConsumer
+allowVolumeExpansion: {{ not $local }}
+reclaimPolicy: {{ .reclaimPolicy | default "Delete" }}
+{{- with .mountOptions }}
+mountOptions: {{ toJson . }}
+{{- end }}
+{{- with .parameters }}
+parameters:
+  {{- range $key, $value := . }}
+  {{ quote $key }}: {{ kindIs "string" $value | ternary $value (toJson $value) | quote }}
+  {{- end }}
+{{- end }}
+{{- end }}
+{{- end }}

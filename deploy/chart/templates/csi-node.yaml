@@ -1,0 +1,76 @@
+{{- if .Values.csi.enabled }}
+{{- $csi := .Values.csi }}
+{{- $root := .Values.kubeletRoot }}
+{{- $local := eq .Values.provider "local" }}
+{{- $socketDir := printf "%s/plugins/%s" $root (include "unmoor.driverName" .) }}
+{{- $role := dict "root" . "role" "csi-node" "values" $csi.node }}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  {{- include "unmoor.metadata" $role | nindent 2 }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "unmoor.selector" $role | nindent 6 }}
+  updateStrategy:
+    rollingUpdate: {maxUnavailable: 10%}
+  template:
+    metadata:
+      labels:
+        {{- include "unmoor.selector" $role | nindent 8 }}
+    spec:
+      {{- include "unmoor.pod" $role | nindent 6 }}
+      # No volume leaves a node, tainted or draining, without the driver.
+      tolerations:
+        - operator: Exists
+      containers:
+        - name: driver
+          image: {{ include "unmoor.image" . | quote }}
+          args:
+            - csi
+            - --provider={{ .Values.provider }}
+            - --role={{ ternary "all" "node" $local }}
+            - --driver-name={{ include "unmoor.driverName" . }}
+            - {{ printf "--endpoint=unix://%s/csi.sock" $socketDir | quote }}
+            - {{ printf "--registration-dir=%s/plugins_registry" $root | quote }}
+            {{- if $local }}
+            - {{ printf "--data-dir=%s" $csi.dataDir | quote }}
+            {{- end }}
+            {{- include "unmoor.telemetryArgs" $role | nindent 12 }}
+            {{- include "unmoor.items" $csi.node.extraArgs | nindent 12 }}
+          env:
+            {{- include "unmoor.podEnv" . | nindent 12 }}
+          {{- include "unmoor.container" $role | nindent 10 }}
+          securityContext: {privileged: true, runAsUser: 0, readOnlyRootFilesystem: true}
+          volumeMounts:
+            # At the host's own path, because the kubelet's requests and its registry use that.
+            - {name: kubelet, mountPath: {{ quote $root }}, mountPropagation: Bidirectional}
+            - {name: dev, mountPath: /dev}
+            {{- if $local }}
+            - {name: data, mountPath: {{ quote $csi.dataDir }}}
+            {{- end }}
+        {{- if $local }}
+        - name: provisioner
+          image: {{ $csi.sidecars.provisioner | quote }}
+          args:
+            - --csi-address=/csi/csi.sock
+            - --node-deployment
+            - --strict-topology
+            - --default-fstype=ext4
+          env:
+            {{- include "unmoor.podEnv" . | nindent 12 }}
+          resources:
+            {{- toYaml $csi.sidecars.resources | nindent 12 }}
+          # SELinux lets only a privileged container use a privileged one's socket.
+          securityContext: {privileged: true, runAsUser: 0, readOnlyRootFilesystem: true}
+          volumeMounts:
+            - {name: socket, mountPath: /csi}
+        {{- end }}
+      volumes:
+        - {name: kubelet, hostPath: {path: {{ quote $root }}, type: Directory}}
+        - {name: socket, hostPath: {path: {{ quote $socketDir }}, type: DirectoryOrCreate}}
+        - {name: dev, hostPath: {path: /dev, type: Directory}}
+        {{- if $local }}
+        - {name: data, hostPath: {path: {{ quote $csi.dataDir }}, type: DirectoryOrCreate}}
+        {{- end }}
+{{- end }}
