@@ -1,0 +1,127 @@
+//! What the doctor's readers found: the one input of its rules.
+
+mod node;
+mod sign;
+mod symptom;
+mod time;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+pub use node::*;
+pub use sign::*;
+pub use symptom::*;
+pub use time::*;
+
+use crate::objects::{Attachment, Claim, CsiNode, Lease, Machine, Node, Pod, Volume, Workload};
+
+/// Where something was read.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Origin {
+    /// A file, a path inside an archive, or the part of a live cluster that was asked.
+    pub source: Arc<str>,
+    /// Counted from 1; 0 where the source has no lines.
+    pub line: u64,
+}
+
+/// A fact and where it was read.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Seen<T> {
+    pub fact: T,
+    pub origin: Origin,
+}
+
+impl<T> std::ops::Deref for Seen<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.fact
+    }
+}
+
+/// The kinds of object whose absence means something.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Kind {
+    Pod,
+    Node,
+    Claim,
+    Volume,
+    Attachment,
+    CsiNode,
+    Workload,
+}
+
+/// Something that a reader could not do, or left out.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ReaderNote {
+    pub source: String,
+    pub text: String,
+}
+
+/// Everything that was read. An object may appear more than once, from a table and from its YAML,
+/// say: the rules merge the copies. A time that is known only as an age is written with [`ago`].
+#[derive(Clone, Debug, Default)]
+pub struct Facts {
+    pub pods: Vec<Seen<Pod>>,
+    pub nodes: Vec<Seen<Node>>,
+    pub claims: Vec<Seen<Claim>>,
+    pub volumes: Vec<Seen<Volume>>,
+    pub attachments: Vec<Seen<Attachment>>,
+    pub leases: Vec<Seen<Lease>>,
+    pub csi_nodes: Vec<Seen<CsiNode>>,
+    pub workloads: Vec<Seen<Workload>>,
+    pub machines: Vec<Seen<Machine>>,
+    /// Kinds that were listed in full, in one namespace or (`None`) in all. Of these, an object that is
+    /// not here is absent; of any other, it is unknown.
+    pub listed: HashSet<(Kind, Option<String>)>,
+    /// Pods that a claim's description lists under "Used By", as (namespace, claim, pod).
+    pub claim_users: Vec<(String, String, String)>,
+    pub mount_tables: Vec<MountTable>,
+    pub block_devices: Vec<Seen<BlockDevice>>,
+    pub device_aliases: Vec<Seen<DeviceAlias>>,
+    pub symptoms: Symptoms,
+    pub clock: Clock,
+    pub notes: Vec<ReaderNote>,
+    /// It was read from a cluster's API, now or by `collect`, so unmoor's own absence shows too.
+    pub whole_cluster: bool,
+    /// Some input was of a known form, even if it held nothing about volumes.
+    pub recognised: bool,
+}
+
+impl Facts {
+    /// Takes in what another reader found, so that files can be read side by side.
+    pub fn merge(&mut self, other: Self) {
+        append(&mut self.pods, other.pods);
+        append(&mut self.nodes, other.nodes);
+        append(&mut self.claims, other.claims);
+        append(&mut self.volumes, other.volumes);
+        append(&mut self.attachments, other.attachments);
+        append(&mut self.leases, other.leases);
+        append(&mut self.csi_nodes, other.csi_nodes);
+        append(&mut self.workloads, other.workloads);
+        append(&mut self.machines, other.machines);
+        append(&mut self.claim_users, other.claim_users);
+        append(&mut self.mount_tables, other.mount_tables);
+        append(&mut self.block_devices, other.block_devices);
+        append(&mut self.device_aliases, other.device_aliases);
+        append(&mut self.notes, other.notes);
+        self.listed.extend(other.listed);
+        self.symptoms.merge(other.symptoms);
+        self.clock.merge(&other.clock);
+        self.whole_cluster |= other.whole_cluster;
+        self.recognised |= other.recognised;
+    }
+
+    pub fn note(&mut self, source: impl Into<String>, text: impl Into<String>) {
+        self.notes.push(ReaderNote { source: source.into(), text: text.into() });
+    }
+}
+
+/// Moves the first list in whole, as a copy of 150,000 pods would double the memory.
+fn append<T>(list: &mut Vec<T>, mut more: Vec<T>) {
+    if list.is_empty() {
+        *list = more;
+    } else {
+        list.append(&mut more);
+    }
+}

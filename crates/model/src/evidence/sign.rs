@@ -1,0 +1,106 @@
+//! The meanings that messages can have. The wordings are in the evidence crate's catalogue.
+
+macro_rules! signs {
+    ($($(#[$doc:meta])* $name:ident,)*) => {
+        /// One thing that a message says, whichever program or version worded it.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        pub enum Sign { $($(#[$doc])* $name,)* }
+
+        impl Sign {
+            pub const ALL: &[Self] = &[$(Self::$name,)*];
+        }
+    };
+}
+
+signs! {
+    Failed,
+    Succeeded,
+
+    /// A disk was taken for blank and mkfs was started.
+    Formatting,
+    /// A probe, a check or a mount found a filesystem on the disk.
+    HasFilesystem,
+    ProbeFailed,
+    /// mkfs itself saw a filesystem on the disk.
+    MkfsSawData,
+    /// A driver saw that a device's serial is another volume's.
+    WrongSerial,
+    /// Someone ran a recursive delete.
+    RecursiveDelete,
+    /// A recursive delete could not remove a folder, because it is a mount point.
+    RemoveHitMount,
+    DiskNotFound,
+    MachineDeleted,
+    /// The Node object was deleted, or is not there.
+    NodeRemoved,
+    NodeNotReady,
+    NodeReady,
+    ForcedAfterTimeout,
+    ForcedOutOfService,
+    PodForceDeleted,
+    OutOfServiceSet,
+    /// The kernel could not read or write a block device.
+    DiskIoError,
+    /// A mounted filesystem gave up: its journal aborted, or it shut down.
+    FilesystemAborted,
+    /// A mounted filesystem could not read its own structures.
+    FilesystemError,
+    /// The kernel saw a disk go away.
+    DiskUnplugged,
+    /// A client that has an RBD image open.
+    Watcher,
+    /// ext4's multiple mount protection saw another node.
+    MountedElsewhere,
+
+    VolumeRecordLost,
+    NotConnected,
+    StaleHandle,
+    /// A call on a path gave "input/output error".
+    PathIoError,
+    NotMounted,
+    /// The kubelet will not unstage while other paths mount the volume.
+    StillReferenced,
+    OrphanedPod,
+    OrphanRemoved,
+    /// An unmount was refused, because something uses the mount.
+    UnmountBusy,
+    /// The folder is still a mount point after its unmount.
+    MountRemains,
+    DeadlineExceeded,
+    /// The driver still holds the volume's lock for an earlier call.
+    CallPending,
+    TaskHung,
+    ServerSilent,
+    DriverMissing,
+    DriverRegistered,
+    SubPathCleanup,
+    KillFailed,
+    /// The kubelet keeps a terminated pod until its volumes are unmounted.
+    VolumesNotCleaned,
+    PodRemoved,
+
+    /// "Multi-Attach error", later worded "Waiting for detach".
+    MultiAttach,
+    /// The storage says that another machine has the disk.
+    BackendInUse,
+    MachineAwaitsDetach,
+    MachineNotFound,
+    DeviceNotFound,
+    /// The storage says that the disk is attached to nothing.
+    DiskAvailable,
+    AttachLimit,
+
+    FilesystemDamaged,
+    BadSuperblock,
+    DuplicateUuid,
+    /// A volume cannot be deleted while it is attached.
+    StillAttached,
+    DeviceInUse,
+    OwnershipWalk,
+    AffinityConflict,
+    /// The kubelet gave up waiting for a pod's volumes, without saying why.
+    MountTimeout,
+    ContainerStarted,
+}
+
+const _: () = assert!(Sign::ALL.len() <= 128, "Signs is a 128-bit set");

@@ -1,0 +1,185 @@
+//! What a log line, an event or an error message says, and about which things.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::Arc;
+
+use super::{Origin, Sign, When};
+
+/// The call that a message reports on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Step {
+    Schedule,
+    Attach,
+    Stage,
+    Publish,
+    Unpublish,
+    Unstage,
+    Detach,
+    Delete,
+}
+
+impl Step {
+    pub fn is_teardown(self) -> bool {
+        self >= Self::Unpublish
+    }
+}
+
+/// A set of [`Sign`]s: one message often shows several.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Signs(u128);
+
+impl Signs {
+    pub const fn of(signs: &[Sign]) -> Self {
+        let (mut bits, mut index) = (0, 0);
+        while index < signs.len() {
+            bits |= 1 << signs[index] as u32;
+            index += 1;
+        }
+        Self(bits)
+    }
+
+    pub fn has(self, sign: Sign) -> bool {
+        self.0 & (1 << sign as u32) != 0
+    }
+
+    pub fn any(self, signs: &[Sign]) -> bool {
+        self.0 & Self::of(signs).0 != 0
+    }
+
+    pub fn add(&mut self, sign: Sign) {
+        self.0 |= 1 << sign as u32;
+    }
+
+    pub fn remove(&mut self, sign: Sign) {
+        self.0 &= !(1 << sign as u32);
+    }
+
+    pub fn is_empty(self) -> bool {
+        self.0 == 0
+    }
+}
+
+impl fmt::Debug for Signs {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_set().entries(Sign::ALL.iter().filter(|sign| self.has(**sign))).finish()
+    }
+}
+
+/// The identifiers that a message names.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Names {
+    pub namespace: Option<Box<str>>,
+    pub pod: Option<Box<str>>,
+    pub pod_uid: Option<Box<str>>,
+    pub claim: Option<Box<str>>,
+    /// The PersistentVolume's name.
+    pub volume: Option<Box<str>>,
+    pub driver: Option<Box<str>>,
+    pub handle: Option<Box<str>>,
+    /// The hash of the handle in a staging path.
+    pub staging_hash: Option<Box<str>>,
+    pub attachment: Option<Box<str>>,
+    pub node: Option<Box<str>>,
+    pub machine: Option<Box<str>>,
+    /// A block device as the kernel names it (`sdc`), or a path under /dev.
+    pub device: Option<Box<str>>,
+    /// The mount point or folder concerned.
+    pub path: Option<Box<str>>,
+    /// Who else has the volume: paths, pods, machines or processes, according to the sign.
+    pub holders: Vec<Box<str>>,
+}
+
+/// What stays the same each time a message repeats.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Message {
+    pub signs: Signs,
+    pub step: Option<Step>,
+    pub names: Names,
+}
+
+/// One appearance of a message.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Sighting {
+    pub origin: Origin,
+    pub when: Option<When>,
+}
+
+/// How often and for how long a message was seen.
+#[derive(Clone, Debug, PartialEq)]
+pub struct History {
+    pub first: Sighting,
+    pub last: Sighting,
+    pub count: u64,
+    /// The longest wait before a retry that the message announced. It doubles with each failure, so it
+    /// shows repetition in a single line.
+    pub backoff_seconds: u32,
+    /// The words of the first sighting read, and where they stand.
+    pub quote: (Origin, Arc<str>),
+}
+
+impl History {
+    pub fn merge(&mut self, other: Self) {
+        self.extend(other.first, other.last, other.count, other.backoff_seconds);
+    }
+
+    pub fn extend(&mut self, first: Sighting, last: Sighting, count: u64, backoff_seconds: u32) {
+        if first.when.is_some() && (self.first.when.is_none() || first.when < self.first.when) {
+            self.first = first;
+        }
+        if last.when >= self.last.when {
+            self.last = last;
+        }
+        self.count = self.count.saturating_add(count);
+        self.backoff_seconds = self.backoff_seconds.max(backoff_seconds);
+    }
+}
+
+/// Every distinct message, with its repeats folded.
+#[derive(Clone, Debug, Default)]
+pub struct Symptoms {
+    seen: HashMap<Message, History>,
+    /// Distinct messages that came after [`Symptoms::LIMIT`] was reached.
+    pub dropped: u64,
+}
+
+impl Symptoms {
+    /// Bounds memory, whatever the size of the logs.
+    pub const LIMIT: usize = 1_000_000;
+
+    pub fn get_mut(&mut self, message: &Message) -> Option<&mut History> {
+        self.seen.get_mut(message)
+    }
+
+    pub fn record(&mut self, message: Message, history: History) {
+        if let Some(known) = self.seen.get_mut(&message) {
+            known.merge(history);
+        } else if self.seen.len() < Self::LIMIT {
+            self.seen.insert(message, history);
+        } else {
+            self.dropped += 1;
+        }
+    }
+
+    pub fn merge(&mut self, other: Self) {
+        if self.seen.is_empty() {
+            self.seen = other.seen;
+        } else {
+            other.seen.into_iter().for_each(|(message, history)| self.record(message, history));
+        }
+        self.dropped += other.dropped;
+    }
+
+    /// In no particular order.
+    pub fn iter(&self) -> impl Iterator<Item = (&Message, &History)> {
+        self.seen.iter()
+    }
+
+    pub fn len(&self) -> usize {
+        self.seen.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.seen.is_empty()
+    }
+}
