@@ -14,6 +14,7 @@ pub use symptom::*;
 pub use time::*;
 
 use crate::objects::{Attachment, Claim, CsiNode, Lease, Machine, Node, Pod, Volume, Workload};
+use crate::report::Report;
 
 /// Where something was read.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -51,6 +52,24 @@ pub enum Kind {
     Workload,
 }
 
+/// What a node's agent published.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct AgentReport {
+    pub node: String,
+    pub report: Report,
+}
+
+/// What the guard says about an incident.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct FenceState {
+    pub name: String,
+    pub node: String,
+    pub phase: String,
+    pub open: bool,
+    /// Why it waits, in the guard's words. Empty if it does not.
+    pub waiting: String,
+}
+
 /// Something that a reader could not do, or left out.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ReaderNote {
@@ -71,6 +90,8 @@ pub struct Facts {
     pub csi_nodes: Vec<Seen<CsiNode>>,
     pub workloads: Vec<Seen<Workload>>,
     pub machines: Vec<Seen<Machine>>,
+    pub reports: Vec<Seen<AgentReport>>,
+    pub fences: Vec<Seen<FenceState>>,
     /// Kinds that were listed in full, in one namespace or (`None`) in all. Of these, an object that is
     /// not here is absent; of any other, it is unknown.
     pub listed: HashSet<(Kind, Option<String>)>,
@@ -80,6 +101,8 @@ pub struct Facts {
     pub block_devices: Vec<Seen<BlockDevice>>,
     pub device_aliases: Vec<Seen<DeviceAlias>>,
     pub symptoms: Symptoms,
+    /// The last line of each log, which shows whether a failure went on to the end.
+    pub log_ends: Vec<Sighting>,
     pub clock: Clock,
     pub notes: Vec<ReaderNote>,
     /// It was read from a cluster's API, now or by `collect`, so unmoor's own absence shows too.
@@ -104,6 +127,9 @@ impl Facts {
         append(&mut self.mount_tables, other.mount_tables);
         append(&mut self.block_devices, other.block_devices);
         append(&mut self.device_aliases, other.device_aliases);
+        append(&mut self.log_ends, other.log_ends);
+        append(&mut self.reports, other.reports);
+        append(&mut self.fences, other.fences);
         append(&mut self.notes, other.notes);
         self.listed.extend(other.listed);
         self.symptoms.merge(other.symptoms);

@@ -15,6 +15,8 @@ macro_rules! signs {
 signs! {
     Failed,
     Succeeded,
+    /// An object carries the error now, where a log or an event only says that it happened.
+    Standing,
 
     /// A disk was taken for blank and mkfs was started.
     Formatting,

@@ -1,6 +1,6 @@
 //! What a log line, an event or an error message says, and about which things.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::sync::Arc;
 
@@ -13,6 +13,8 @@ pub enum Step {
     Attach,
     Stage,
     Publish,
+    /// Reading a mounted volume's usage.
+    Inspect,
     Unpublish,
     Unstage,
     Detach,
@@ -135,44 +137,63 @@ impl History {
     }
 }
 
-/// Every distinct message, with its repeats folded.
+/// Every distinct message, with its repeats folded. Its memory is bounded, whatever the size of the logs.
 #[derive(Clone, Debug, Default)]
 pub struct Symptoms {
-    seen: HashMap<Message, History>,
-    /// Distinct messages that came after [`Symptoms::LIMIT`] was reached.
+    /// Boxed, so that the table's spare room and its doubling cost little.
+    seen: HashMap<Box<Message>, Box<History>>,
+    /// The volumes and pods that some message complains of.
+    troubled: HashSet<Box<str>>,
+    routine: usize,
+    /// Complaints that came after [`Symptoms::LIMIT`] was reached.
     pub dropped: u64,
 }
 
 impl Symptoms {
-    /// Bounds memory, whatever the size of the logs.
-    pub const LIMIT: usize = 1_000_000;
+    /// How many distinct messages are kept.
+    pub const LIMIT: usize = 100_000;
+    /// Past this many, a report of success is kept only if it concerns something that failed before.
+    const ROUTINE_LIMIT: usize = 30_000;
 
     pub fn get_mut(&mut self, message: &Message) -> Option<&mut History> {
-        self.seen.get_mut(message)
+        self.seen.get_mut(message).map(|history| &mut **history)
     }
 
     pub fn record(&mut self, message: Message, history: History) {
         if let Some(known) = self.seen.get_mut(&message) {
-            known.merge(history);
-        } else if self.seen.len() < Self::LIMIT {
-            self.seen.insert(message, history);
-        } else {
-            self.dropped += 1;
+            return known.merge(history);
         }
+        let Names { volume, handle, pod, pod_uid, node, .. } = &message.names;
+        let node = node.as_ref().filter(|_| volume.is_none() && handle.is_none() && pod.is_none());
+        let mut concerned = [volume, handle, pod, pod_uid].into_iter().flatten().chain(node);
+        let routine = message.signs.has(Sign::Succeeded);
+        if self.seen.len() >= Self::LIMIT {
+            self.dropped += u64::from(!routine);
+            return;
+        }
+        if !routine {
+            self.troubled.extend(concerned.cloned());
+        } else if self.routine < Self::ROUTINE_LIMIT {
+            self.routine += 1;
+        } else if !concerned.any(|name| self.troubled.contains(name)) {
+            return;
+        }
+        self.seen.insert(Box::new(message), Box::new(history));
     }
 
-    pub fn merge(&mut self, other: Self) {
-        if self.seen.is_empty() {
-            self.seen = other.seen;
-        } else {
-            other.seen.into_iter().for_each(|(message, history)| self.record(message, history));
-        }
+    pub fn merge(&mut self, mut other: Self) {
         self.dropped += other.dropped;
+        if self.seen.is_empty() {
+            *self = Self { dropped: self.dropped, ..other };
+            return;
+        }
+        self.troubled.extend(other.troubled.drain());
+        other.seen.into_iter().for_each(|(message, history)| self.record(*message, *history));
     }
 
     /// In no particular order.
     pub fn iter(&self) -> impl Iterator<Item = (&Message, &History)> {
-        self.seen.iter()
+        self.seen.iter().map(|(message, history)| (&**message, &**history))
     }
 
     pub fn len(&self) -> usize {

@@ -1,0 +1,274 @@
+//! Picks the identifiers out of a message.
+
+use unmoor_model::evidence::Names;
+
+/// What follows a marker, or for paths, what surrounds it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Field {
+    /// The kubelet's "for volume": a PersistentVolume, a unique name, or the name in a pod's spec.
+    Described,
+    Volume,
+    Claim,
+    CsiName,
+    InTreeName,
+    Handle,
+    Driver,
+    Pod,
+    PodUid,
+    Node,
+    Machine,
+    Path,
+    Backoff,
+    References,
+    UsedBy,
+    Holder,
+    /// The marker is the start of the value.
+    Generated,
+    Attachment,
+    EbsVolume,
+    Device,
+}
+
+#[rustfmt::skip]
+pub const MARKERS: &[(Field, &[&str])] = &[
+    (Field::Described, &["for volume "]),
+    (Field::Volume, &["InnerVolumeSpecName ", "persistentvolume pvc", " PV=", " pv=", "PersistentVolumes whose names are:"]),
+    (Field::Claim, &[" PVC=", "persistentvolumeclaim="]),
+    (Field::CsiName, &["kubernetes.io/csi/"]),
+    (Field::InTreeName, &[
+        "kubernetes.io/aws-ebs/", "kubernetes.io/cinder/", "kubernetes.io/vsphere-volume/", "kubernetes.io/gce-pd/",
+        "kubernetes.io/azure-disk/", "kubernetes.io/rbd/", "kubernetes.io/iscsi/",
+    ]),
+    (Field::Handle, &[
+        "volume_id", "volumeID=", "VolumeId:", "volumeHandle=", "given Volume ID ", "given volume=", "given Volume ",
+        "Req-ID: ", "but should be ",
+    ]),
+    (Field::Driver, &["driver name ", "plugin with name: ", "does not contain driver "]),
+    (Field::Pod, &["pod \"", "pod \\\"", "pod \\\\\\\"", " pod=", "for pod "]),
+    (Field::PodUid, &["(UID: ", "podUID=", "podName:"]),
+    (Field::Node, &[
+        "on node \"", "on node \\\"", "from node \"", "from node \\\"", " node=", "nodeName:", "nodeName=", "for node:",
+        "nodes \"", "Removing Node ", "Deleting node ", "CSINode ", "still attached to node ",
+    ]),
+    (Field::Machine, &[" Machine=", "Deleting machine ", "Deleted machine "]),
+    (Field::Path, &["/volumes/kubernetes.io~", "/volume-subpaths/", "/globalmount", "/volumeDevices/", "/mounts/"]),
+    (Field::Backoff, &["durationBeforeRetry "]),
+    (Field::References, &["other references ["]),
+    (Field::UsedBy, &["used by pod(s) "]),
+    (Field::Holder, &[
+        "already being used by ", "different instance ", "already attached to node", "already attached to instance ",
+        "watcher=", "INFO: task ", " comm ", "nfs: server ",
+    ]),
+    (Field::Generated, &["pvc-"]),
+    (Field::Attachment, &["csi-"]),
+    (Field::EbsVolume, &["vol-"]),
+    (Field::Device, &["/dev/"]),
+];
+
+/// Collects fields in the order of the text. The first of a kind wins, but for guesses.
+#[derive(Default)]
+pub struct Collector<'a> {
+    names: Names,
+    pub backoff_seconds: u32,
+    described: Option<&'a str>,
+    generated: Option<&'a str>,
+    ebs_volume: Option<&'a str>,
+    /// Paths from here on belong to the list of other references.
+    references_at: Option<usize>,
+}
+
+impl<'a> Collector<'a> {
+    pub fn take(&mut self, field: Field, text: &'a str, start: usize, end: usize) {
+        let names = &mut self.names;
+        let after = &text[end..];
+        match field {
+            Field::Described => {
+                let value = word(after);
+                if after.starts_with(['"', '\\']) && !value.contains('/') || value.starts_with("pvc-") {
+                    self.described.get_or_insert(value);
+                }
+            }
+            Field::Volume if text[..end].ends_with("pvc") => set(&mut names.volume, word(&text[end - 3..])),
+            Field::Volume => set(&mut names.volume, word(after)),
+            Field::Claim => {
+                let (namespace, name) = namespaced(word(after));
+                set(&mut names.namespace, namespace);
+                set(&mut names.claim, name);
+            }
+            Field::CsiName if names.driver.is_none() || names.handle.is_none() => {
+                if let Some((driver, handle)) = until(after, b" \"\\)}\n").split_once('^') {
+                    (names.driver, names.handle) = (Some(driver.into()), Some(handle.into()));
+                }
+            }
+            Field::InTreeName if !after.starts_with("mounts/") => set(&mut names.handle, in_tree_handle(after)),
+            Field::Handle => set(&mut names.handle, Some(word(after)).filter(|id| *id != "ID").unwrap_or("")),
+            Field::Driver => set(&mut names.driver, word(after)),
+            Field::Pod => pod(names, after, text[..end].ends_with("for pod ")),
+            Field::PodUid => set(&mut names.pod_uid, Some(word(after)).filter(|uid| is_uid(uid)).unwrap_or("")),
+            Field::Node if !after.starts_with([' ', '}']) && !word(after).eq_ignore_ascii_case("since") => {
+                set(&mut names.node, dns_name(word(after)));
+            }
+            Field::Machine => set(&mut names.machine, dns_name(namespaced(word(after)).1)),
+            Field::Path if self.references_at.is_none_or(|at| start < at) && names.path.is_none() => {
+                let from = text[..start].rfind(|c: char| c.is_whitespace() || "\"'[(=:`‘".contains(c));
+                let from = from.map_or(0, |at| at + text[at..].chars().next().map_or(1, char::len_utf8));
+                path(names, until(&text[from..], b" \"'\\]):,\n\t").trim_end_matches(['.', '’']));
+            }
+            Field::Backoff => {
+                let wait = word(after).parse::<jiff::SignedDuration>().unwrap_or_default();
+                self.backoff_seconds = wait.as_secs().try_into().unwrap_or(0);
+            }
+            Field::References if names.holders.is_empty() => {
+                self.references_at = Some(end);
+                let paths = until(after, b"]\n").split_whitespace().filter(|path| path.starts_with('/'));
+                names.holders = paths.take(MAX_HOLDERS).map(Into::into).collect();
+            }
+            Field::UsedBy if names.holders.is_empty() => {
+                let list = until(after, b"\"\\\n").split(" and ").next().unwrap_or_default();
+                let pods = list.split(", ").map(|pod| dns_name(word(pod))).filter(|pod| !pod.is_empty());
+                names.holders = pods.take(MAX_HOLDERS).map(Into::into).collect();
+            }
+            Field::Holder if names.holders.is_empty() => {
+                let holder = word(after.trim_start_matches('('));
+                let holder = holder.split(':').next().unwrap_or_default().rsplit('/').find(|part| part.len() > 1);
+                let whole_task = text[..end].ends_with("task ").then(|| after.split(':').next()).flatten();
+                names.holders.extend(whole_task.or(holder).map(Into::into));
+            }
+            Field::Generated if self.generated.is_none() => {
+                let name = identifier(&text[start..]);
+                let uuid = name.get(..40).filter(|name| is_uid(&name[4..]));
+                let plain = name.len() >= 20 && name[4..].bytes().all(|byte| byte.is_ascii_hexdigit());
+                self.generated = uuid.or(plain.then_some(name));
+            }
+            Field::Attachment if is_hash(identifier(after)) => set(&mut names.attachment, &text[start..end + 64]),
+            Field::EbsVolume if self.ebs_volume.is_none() => {
+                let digits = after.bytes().take_while(u8::is_ascii_hexdigit).count();
+                let alone = !text[..start].ends_with(|c: char| c.is_ascii_alphanumeric() || c == '-');
+                self.ebs_volume = (alone && digits == 17).then(|| &text[start..end + digits]);
+            }
+            Field::Device if !text[..start].ends_with(|c: char| c.is_ascii_alphanumeric()) => {
+                set(&mut names.device, until(&text[start..], b" \"'\\]):,\n\t").trim_end_matches('.'));
+            }
+            _ => {}
+        }
+    }
+
+    /// `outer_name` says that "for volume" may give the name in the pod's spec, as it does at teardown.
+    pub fn finish(mut self, outer_name: bool) -> Names {
+        let described = self.described.filter(|name| !outer_name || name.starts_with("pvc-"));
+        set(&mut self.names.volume, described.or(self.generated).unwrap_or(""));
+        set(&mut self.names.handle, self.ebs_volume.unwrap_or(""));
+        self.names
+    }
+}
+
+const MAX_HOLDERS: usize = 16;
+/// Longer than any name or path that Kubernetes makes.
+const MAX_LENGTH: usize = 1024;
+
+pub fn set(slot: &mut Option<Box<str>>, value: &str) {
+    if slot.is_none() && !value.is_empty() && value.len() <= MAX_LENGTH {
+        *slot = Some(value.into());
+    }
+}
+
+fn until<'a>(text: &'a str, stops: &[u8]) -> &'a str {
+    // A bound keeps a line full of markers from taking quadratic time.
+    let window = &text.as_bytes()[..text.len().min(4 * MAX_LENGTH)];
+    let end = window.iter().position(|byte| stops.contains(byte)).unwrap_or(window.len());
+    &text[..text.floor_char_boundary(end)]
+}
+
+/// The next value, under any depth of quoting.
+pub fn word(text: &str) -> &str {
+    until(text.trim_start_matches(['"', '\\', '\'', ':', '=', ' ']), b" \"'\\,)}]\n\t").trim_end_matches(['.', ':', ';'])
+}
+
+fn identifier(text: &str) -> &str {
+    let length = text.bytes().take(MAX_LENGTH).take_while(|byte| byte.is_ascii_alphanumeric() || *byte == b'-').count();
+    &text[..length]
+}
+
+fn dns_name(text: &str) -> &str {
+    if text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte)) { text } else { "" }
+}
+
+fn namespaced(text: &str) -> (&str, &str) {
+    text.split_once('/').unwrap_or(("", text))
+}
+
+pub fn is_uid(text: &str) -> bool {
+    let shaped = |(at, byte): (usize, u8)| if [8, 13, 18, 23].contains(&at) { byte == b'-' } else { byte.is_ascii_alphanumeric() };
+    text.len() == 36 && text.bytes().enumerate().all(shaped)
+}
+
+fn is_hash(text: &str) -> bool {
+    text.len() == 64 && text.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
+/// `name`, `namespace/name`, a UID, or older kubelets' `name_namespace(uid)`.
+fn pod(names: &mut Names, text: &str, only_old_form: bool) {
+    let value = word(text);
+    if let Some((name, uid)) = value.split_once('(').filter(|(_, uid)| is_uid(uid)) {
+        let (name, namespace) = name.split_once('_').unwrap_or((name, ""));
+        set(&mut names.pod, name);
+        set(&mut names.namespace, namespace);
+        set(&mut names.pod_uid, uid);
+    } else if is_uid(value) {
+        set(&mut names.pod_uid, value);
+    } else if !only_old_form {
+        let (namespace, name) = namespaced(value);
+        set(&mut names.pod, dns_name(name));
+        set(&mut names.namespace, dns_name(namespace));
+    }
+}
+
+/// vSphere's `[datastore] folder/disk.vmdk` has a blank in it; EBS's is a URL.
+fn in_tree_handle(text: &str) -> &str {
+    match until(text, b"\"\\\n").find(".vmdk") {
+        Some(at) if text.starts_with('[') => &text[..at + ".vmdk".len()],
+        _ if text.starts_with("aws:") => word(text).rsplit('/').next().unwrap_or_default(),
+        _ => word(text),
+    }
+}
+
+/// Reads a path in or below one of the kubelet's volume folders.
+pub fn path(names: &mut Names, path: &str) {
+    let parts: Vec<&str> = path.split('/').collect();
+    let mut known = false;
+    for at in 0..parts.len() {
+        let (pod_uid, volume) = match parts[at..] {
+            [uid, "volumes", plugin, volume, ..] if plugin.starts_with("kubernetes.io~") => (uid, volume),
+            [uid, "volume-subpaths", volume, ..] | [uid, "volumeDevices", "kubernetes.io~csi", volume, ..] => (uid, volume),
+            ["volumeDevices", "publish", volume, uid, ..] | ["volumeDevices", volume, "dev", uid, ..] => (uid, volume),
+            ["pv", volume, "globalmount", ..] | ["volumeDevices", "staging", volume, ..] => ("", volume),
+            ["csi", driver, hash, "globalmount", ..] => {
+                set(&mut names.driver, driver);
+                set(&mut names.staging_hash, hash);
+                ("", "")
+            }
+            ["kubernetes.io", _, "mounts", ..] => ("", ""),
+            ["pods", uid] | ["pods", uid, "" | "*" | "volumes"] if is_uid(uid) => (uid, ""),
+            _ => continue,
+        };
+        set(&mut names.pod_uid, pod_uid);
+        if !volume.is_empty() && !volume.contains('*') {
+            names.volume = Some(volume.into());
+        }
+        known = true;
+        break;
+    }
+    if known {
+        set(&mut names.path, path);
+    }
+}
+
+/// The device in a kernel message: `dev sdc,`, `(device sdc)`, `on device sdc-8.` or `XFS (sdc):`.
+pub fn kernel_device(text: &str) -> &str {
+    let after = ["(device ", "XFS (", "EXT4-fs (", "on device ", ", dev ", " on dev "]
+        .iter()
+        .find_map(|marker| text.split_once(marker).map(|(_, after)| after));
+    let device = word(after.unwrap_or_default());
+    // The journal's name adds its inode number.
+    device.strip_suffix("-8").filter(|name| *name != "dm").unwrap_or(device)
+}

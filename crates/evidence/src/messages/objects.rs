@@ -1,0 +1,189 @@
+//! Files API objects among the facts, and reads the messages in them.
+
+use jiff::Timestamp;
+use unmoor_model::evidence::Sign::*;
+use unmoor_model::evidence::{Facts, Names, Origin, Seen, Sighting, Signs, Step, When};
+use unmoor_model::objects::{Attachment, Event, Machine, Meta, Object, Pod};
+
+use super::names::set;
+use super::recognise::Reading;
+use super::{is_on_node, record};
+
+/// Stores an object, moves the clock to its latest past time, and records its errors as symptoms.
+pub fn object(seen: Seen<Object>, facts: &mut Facts) {
+    let Seen { fact, origin } = seen;
+    facts.recognised = true;
+    match fact {
+        Object::Event(event) => read_event(&event, &origin, facts),
+        Object::Pod(fact) => {
+            read_pod(&fact, &origin, facts);
+            facts.pods.push(Seen { fact, origin });
+        }
+        Object::Node(fact) => {
+            saw_meta(&fact.meta, facts);
+            saw(fact.ready.iter().flat_map(|ready| [ready.since, ready.heartbeat]), facts);
+            saw(fact.taints.iter().map(|taint| taint.added), facts);
+            facts.nodes.push(Seen { fact, origin });
+        }
+        Object::Claim(fact) => {
+            saw_meta(&fact.meta, facts);
+            facts.claims.push(Seen { fact, origin });
+        }
+        Object::Volume(fact) => {
+            saw_meta(&fact.meta, facts);
+            facts.volumes.push(Seen { fact, origin });
+        }
+        Object::Attachment(fact) => {
+            read_attachment(&fact, &origin, facts);
+            facts.attachments.push(Seen { fact, origin });
+        }
+        Object::Lease(fact) => {
+            saw([fact.renewed], facts);
+            facts.leases.push(Seen { fact, origin });
+        }
+        Object::Machine(fact) => {
+            read_machine(&fact, &origin, facts);
+            facts.machines.push(Seen { fact, origin });
+        }
+        Object::CsiNode(fact) => facts.csi_nodes.push(Seen { fact, origin }),
+        Object::Workload(fact) => facts.workloads.push(Seen { fact, origin }),
+    }
+}
+
+fn saw(times: impl IntoIterator<Item = Option<Timestamp>>, facts: &mut Facts) {
+    times.into_iter().flatten().for_each(|time| facts.clock.saw(time.into()));
+}
+
+/// A deletion was asked for a grace period before its timestamp, which may still lie ahead.
+fn saw_meta(meta: &Meta, facts: &mut Facts) {
+    let grace = jiff::SignedDuration::from_secs(meta.deletion_grace_seconds.unwrap_or(0));
+    saw([meta.created, meta.deleted.and_then(|end| end.checked_sub(grace).ok())], facts);
+}
+
+fn at(origin: &Origin, time: Option<Timestamp>) -> Sighting {
+    Sighting { origin: origin.clone(), when: time.map(When::from) }
+}
+
+/// Reads an error that an object still carries, so it has stood from `since` until `last`.
+fn standing(text: &str, step: Option<Step>, names: Names, times: [Option<Timestamp>; 2], origin: &Origin, facts: &mut Facts) {
+    let mut reading = Reading::of(text);
+    reading.message.step = step;
+    reading.message.signs.add(Failed);
+    reading.settle(text);
+    let found = std::mem::replace(&mut reading.message.names, names);
+    reading.message.names.holders = found.holders;
+    set(&mut reading.message.names.handle, found.handle.as_deref().unwrap_or_default());
+    set(&mut reading.message.names.volume, found.volume.as_deref().unwrap_or_default());
+    if step.is_some() || reading.message.signs.has(MachineAwaitsDetach) {
+        reading.message.signs.add(Standing);
+        record(reading, text, at(origin, times[0].or(times[1])), at(origin, times[1].or(times[0])), 1, facts);
+    }
+}
+
+fn some(text: &str) -> Option<Box<str>> {
+    (!text.is_empty()).then(|| text.into())
+}
+
+fn read_pod(pod: &Pod, origin: &Origin, facts: &mut Facts) {
+    saw_meta(&pod.meta, facts);
+    let Some(condition) = &pod.unschedulable else { return };
+    saw([condition.since], facts);
+    if Reading::of(&condition.message).message.signs.any(&[AffinityConflict, AttachLimit]) {
+        let Meta { namespace, name, uid, .. } = &pod.meta;
+        let names = Names { namespace: some(namespace), pod: some(name), pod_uid: some(uid), ..Names::default() };
+        standing(&condition.message, Some(Step::Schedule), names, [condition.since, None], origin, facts);
+    }
+}
+
+fn read_attachment(attachment: &Attachment, origin: &Origin, facts: &mut Facts) {
+    let Attachment { meta, driver, node, volume, .. } = attachment;
+    saw_meta(meta, facts);
+    let names = Names { attachment: some(&meta.name), driver: some(driver), node: some(node), volume: some(volume), ..Names::default() };
+    let errors = [(&attachment.attach_error, Step::Attach, meta.created), (&attachment.detach_error, Step::Detach, meta.deleted)];
+    for (error, step, since) in errors {
+        let Some(error) = error else { continue };
+        saw([error.time], facts);
+        standing(&error.message, Some(step), names.clone(), [since, error.time], origin, facts);
+    }
+}
+
+fn read_machine(machine: &Machine, origin: &Origin, facts: &mut Facts) {
+    saw_meta(&machine.meta, facts);
+    for condition in &machine.conditions {
+        saw([condition.since], facts);
+        // Cluster API's older condition is false while it waits; its newer ones are true.
+        if condition.kind != "VolumeDetachSucceeded" || condition.status != Some(true) {
+            let names = Names { machine: some(&machine.meta.name), node: some(&machine.node_name), ..Names::default() };
+            let text = format!("{}: {}", condition.reason, condition.message);
+            standing(&text, None, names, [condition.since, None], origin, facts);
+        }
+    }
+}
+
+fn read_event(event: &Event, origin: &Origin, facts: &mut Facts) {
+    saw([event.first, event.last], facts);
+    let text = event.message.as_str();
+    let plain = match (event.reason.as_str(), event.about.kind.to_ascii_lowercase().as_str()) {
+        ("Scheduled", _) => Some(Signs::of(&[Succeeded])),
+        // The kubelet pulls and starts nothing until a pod's volumes are mounted.
+        ("Pulling" | "Pulled" | "Created" | "Started", "pod" | "") => Some(Signs::of(&[Succeeded, ContainerStarted])),
+        ("FailedKillPod", _) => Some(Signs::of(&[KillFailed])),
+        ("NodeNotReady", "node") => Some(Signs::of(&[NodeNotReady])),
+        ("NodeReady", _) => Some(Signs::of(&[NodeReady])),
+        ("RemovingNode" | "DeletingNode", _) => Some(Signs::of(&[NodeRemoved])),
+        ("Deleted" | "SuccessfulDeleteMachine" | "Delete", "machine") => Some(Signs::of(&[MachineDeleted])),
+        _ => None,
+    };
+    let mut reading = Reading::of(text);
+    let message = &mut reading.message;
+    if let Some(signs) = plain {
+        (message.signs, message.step) = (signs, None);
+        message.names = Names { node: message.names.node.take(), ..Names::default() };
+        if let Some((pod, node)) = text.strip_prefix("Successfully assigned ").and_then(|rest| rest.split_once(" to ")) {
+            let (namespace, pod) = pod.split_once('/').unwrap_or(("", pod));
+            message.step = Some(Step::Schedule);
+            message.names = Names { namespace: some(namespace), pod: some(pod), node: some(node.trim()), ..Names::default() };
+        }
+    } else {
+        message.step = match event.reason.as_str() {
+            "FailedScheduling" => Some(Step::Schedule),
+            "VolumeFailedDelete" => Some(Step::Delete),
+            "FailedAttachVolume" => Some(Step::Attach),
+            "VolumeConditionAbnormal" => Some(Step::Inspect),
+            _ => message.step,
+        };
+        if event.reason.contains("VolumeDetach") && Reading::of(&event.reason).message.signs.has(MachineAwaitsDetach) {
+            message.signs.add(MachineAwaitsDetach);
+        }
+        if event.warning && message.step.is_some() {
+            message.signs.add(Failed);
+        }
+        reading.settle(text);
+    }
+    let message = &mut reading.message;
+    let unexplained = message.signs == Signs::of(&[Failed]);
+    if message.signs.is_empty() || unexplained && message.step.is_none_or(|step| step == Step::Schedule) {
+        return;
+    }
+    let (about, names) = (&event.about, &mut message.names);
+    match about.kind.to_ascii_lowercase().as_str() {
+        "pod" => {
+            set(&mut names.pod, &about.name);
+            set(&mut names.namespace, &about.namespace);
+            set(&mut names.pod_uid, &about.uid);
+        }
+        "persistentvolumeclaim" => {
+            set(&mut names.claim, &about.name);
+            set(&mut names.namespace, &about.namespace);
+        }
+        "persistentvolume" => set(&mut names.volume, &about.name),
+        "node" => names.node = some(&about.name),
+        "machine" | "nodeclaim" => set(&mut names.machine, &about.name),
+        _ => {}
+    }
+    if is_on_node(message) {
+        set(&mut message.names.node, &event.host);
+    }
+    let (first, last) = (at(origin, event.first.or(event.last)), at(origin, event.last.or(event.first)));
+    record(reading, text, first, last, event.count.max(1), facts);
+}
