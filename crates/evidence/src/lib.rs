@@ -1,1 +1,3 @@
 //! Readers that turn bundles, logs and pastes into facts.
+
+pub mod messages;

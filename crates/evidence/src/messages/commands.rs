@@ -6,7 +6,8 @@ use unmoor_model::evidence::{Message, Names, Signs};
 use super::names::{self, is_uid, set};
 
 /// kubectl's flags that take a value as the next word.
-const VALUED_FLAGS: [&str; 8] = ["-n", "--namespace", "--context", "--kubeconfig", "--grace-period", "-o", "-l", "--timeout"];
+const VALUED_FLAGS: [&str; 8] =
+    ["-n", "--namespace", "--context", "--kubeconfig", "--grace-period", "-o", "-l", "--timeout"];
 
 fn words(command: &str) -> Vec<&str> {
     command.split_whitespace().map(|word| word.trim_matches(['"', '\''])).collect()
@@ -15,14 +16,23 @@ fn words(command: &str) -> Vec<&str> {
 /// The words that are neither flags nor their values.
 fn operands<'a>(words: &[&'a str]) -> Vec<&'a str> {
     let valued = |at: usize| at > 0 && VALUED_FLAGS.contains(&words[at - 1]);
-    (0..words.len()).filter(|&at| !words[at].starts_with('-') && !valued(at)).map(|at| words[at]).collect()
+    (0..words.len())
+        .filter(|&at| !words[at].starts_with('-') && !valued(at))
+        .map(|at| words[at])
+        .collect()
 }
 
 /// The volume that a command asks about, which its output need not name again.
 pub fn subject(command: &str, mut named: Names) -> Names {
     let words = words(command);
-    if let ["rbd", "status", image, ..] | ["openstack", "volume", "show", image, ..] | ["cinder", "show", image, ..] =
-        operands(&words[words.iter().position(|word| ["rbd", "openstack", "cinder"].contains(word)).unwrap_or(0)..])[..]
+    if let ["rbd", "status", image, ..]
+    | ["openstack", "volume", "show", image, ..]
+    | ["cinder", "show", image, ..] = operands(
+        &words[words
+            .iter()
+            .position(|word| ["rbd", "openstack", "cinder"].contains(word))
+            .unwrap_or(0)..],
+    )[..]
         && named.volume.is_none()
     {
         set(&mut named.handle, image.rsplit('/').next().unwrap_or(image));
@@ -32,16 +42,25 @@ pub fn subject(command: &str, mut named: Names) -> Names {
 
 /// Reads a line of output that means something only under its command.
 pub fn read_output(text: &str, command: &Names, message: &mut Message) {
-    let mut tokens = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '-' && c != '_').filter(|token| !token.is_empty());
+    let mut tokens = text
+        .split(|c: char| !c.is_ascii_alphanumeric() && c != '-' && c != '_')
+        .filter(|token| !token.is_empty());
     let asked = command.handle.is_some() || command.volume.is_some();
-    let listed = message.names.handle.is_some() || message.names.volume.is_some() || tokens.clone().any(is_uid);
-    let in_answer = message.step.is_none() && message.signs.is_empty() && tokens.clone().count() <= 8;
-    if in_answer && (asked || listed) && tokens.any(|token| ["available", "detached", "Unattached"].contains(&token)) {
+    let listed = message.names.handle.is_some()
+        || message.names.volume.is_some()
+        || tokens.clone().any(is_uid);
+    let in_answer =
+        message.step.is_none() && message.signs.is_empty() && tokens.clone().count() <= 8;
+    if in_answer
+        && (asked || listed)
+        && tokens.any(|token| ["available", "detached", "Unattached"].contains(&token))
+    {
         message.signs.add(DiskAvailable);
         let uid = text.split(['|', ' ']).find(|word| is_uid(word));
         set(&mut message.names.handle, uid.filter(|_| !asked).unwrap_or_default());
     }
-    if message.signs.any(&[DiskAvailable, Watcher, DiskNotFound]) && message.names.volume.is_none() {
+    if message.signs.any(&[DiskAvailable, Watcher, DiskNotFound]) && message.names.volume.is_none()
+    {
         set(&mut message.names.volume, command.volume.as_deref().unwrap_or_default());
         set(&mut message.names.handle, command.handle.as_deref().unwrap_or_default());
     }
@@ -52,7 +71,9 @@ pub fn effects(line: &str, host: Option<&str>) -> Vec<Message> {
     let mut effects = Vec::new();
     for command in line.split([';', '|', '&']) {
         let words = words(command);
-        let mut add = |sign: Sign, names: Names| effects.push(Message { signs: Signs::of(&[sign]), step: None, names });
+        let mut add = |sign: Sign, names: Names| {
+            effects.push(Message { signs: Signs::of(&[sign]), step: None, names })
+        };
         let named = |name: &str| Some(name.into());
         let operands = operands(&words);
         let start = operands.iter().position(|word| !["sudo", "time"].contains(word)).unwrap_or(0);
@@ -67,17 +88,39 @@ pub fn effects(line: &str, host: Option<&str>) -> Vec<Message> {
                 }
             }
             ["kubectl" | "oc" | "k", verb @ ("delete" | "taint"), kind, ref rest @ ..] => {
-                let (kind, targets) = kind.split_once('/').map_or((kind, rest.to_vec()), |(kind, name)| (kind, vec![name]));
-                let out_of_service = rest.iter().any(|word| word.contains("out-of-service") && !word.ends_with('-'));
-                let namespace = words.windows(2).find(|pair| ["-n", "--namespace"].contains(&pair[0])).map(|pair| pair[1].into());
-                for target in targets.into_iter().filter(|target| !target.contains([':', '=', '$', '<'])) {
+                let (kind, targets) = kind
+                    .split_once('/')
+                    .map_or((kind, rest.to_vec()), |(kind, name)| (kind, vec![name]));
+                let out_of_service =
+                    rest.iter().any(|word| word.contains("out-of-service") && !word.ends_with('-'));
+                let namespace = words
+                    .windows(2)
+                    .find(|pair| ["-n", "--namespace"].contains(&pair[0]))
+                    .map(|pair| pair[1].into());
+                for target in
+                    targets.into_iter().filter(|target| !target.contains([':', '=', '$', '<']))
+                {
                     match (verb, kind.split('.').next().unwrap_or(kind).trim_end_matches('s')) {
-                        ("delete", "machine" | "nodeclaim") => add(MachineDeleted, Names { machine: named(target), ..Names::default() }),
-                        ("delete", "node" | "no") => add(NodeRemoved, Names { node: named(target), ..Names::default() }),
-                        ("delete", "pod" | "po") if words.contains(&"--force") => {
-                            add(PodForceDeleted, Names { pod: named(target), namespace: namespace.clone(), ..Names::default() });
+                        ("delete", "machine" | "nodeclaim") => add(
+                            MachineDeleted,
+                            Names { machine: named(target), ..Names::default() },
+                        ),
+                        ("delete", "node" | "no") => {
+                            add(NodeRemoved, Names { node: named(target), ..Names::default() })
                         }
-                        ("taint", _) if out_of_service => add(OutOfServiceSet, Names { node: named(target), ..Names::default() }),
+                        ("delete", "pod" | "po") if words.contains(&"--force") => {
+                            add(
+                                PodForceDeleted,
+                                Names {
+                                    pod: named(target),
+                                    namespace: namespace.clone(),
+                                    ..Names::default()
+                                },
+                            );
+                        }
+                        ("taint", _) if out_of_service => {
+                            add(OutOfServiceSet, Names { node: named(target), ..Names::default() })
+                        }
                         _ => {}
                     }
                 }
@@ -95,5 +138,6 @@ pub fn effects(line: &str, host: Option<&str>) -> Vec<Message> {
 }
 
 fn is_recursive(flag: &str) -> bool {
-    flag == "--recursive" || flag.starts_with('-') && !flag.starts_with("--") && flag.contains(['r', 'R'])
+    flag == "--recursive"
+        || flag.starts_with('-') && !flag.starts_with("--") && flag.contains(['r', 'R'])
 }

@@ -31,7 +31,10 @@ pub struct Line<'a> {
 
 impl Line<'_> {
     fn sighting(&self) -> Sighting {
-        Sighting { origin: Origin { source: self.source.clone(), line: self.number }, when: self.when }
+        Sighting {
+            origin: Origin { source: self.source.clone(), line: self.number },
+            when: self.when,
+        }
     }
 }
 
@@ -90,14 +93,23 @@ impl Messages {
         let call = self.call.as_ref().filter(|call| line.number.abs_diff(call.line) <= CALL_REACH);
         if let Some(call) = call {
             let same_step = step.is_none() || *step == call.step;
-            let same_device = names.device.is_none() || call.names.device.is_none() || names.device == call.names.device;
+            let same_device = names.device.is_none()
+                || call.names.device.is_none()
+                || names.device == call.names.device;
             let same_path = names.path.is_some() && names.path == call.names.path;
             let continues = ["Output: ", "Mounting ", "Unmounting ", "mount: ", "fsck", "/dev/"]
                 .iter()
                 .any(|start| line.text.trim_start().starts_with(start));
-            let of_a_driver = line.text.contains("GRPC ") || line.text.contains("returned with error");
-            let about_the_disk = signs.any(&[Formatting, HasFilesystem, ProbeFailed, FilesystemDamaged]);
-            if same_step && same_device && (same_path || !named && (continues || of_a_driver || about_the_disk) || continues && !line.logged) {
+            let of_a_driver =
+                line.text.contains("GRPC ") || line.text.contains("returned with error");
+            let about_the_disk =
+                signs.any(&[Formatting, HasFilesystem, ProbeFailed, FilesystemDamaged]);
+            if same_step
+                && same_device
+                && (same_path
+                    || !named && (continues || of_a_driver || about_the_disk)
+                    || continues && !line.logged)
+            {
                 *step = call.step;
                 lend(names, &call.names);
             }
@@ -129,7 +141,9 @@ fn lend(names: &mut Names, from: &Names) {
 }
 
 fn names_a_volume(names: &Names) -> bool {
-    [&names.volume, &names.handle, &names.staging_hash, &names.attachment].iter().any(|name| name.is_some())
+    [&names.volume, &names.handle, &names.staging_hash, &names.attachment]
+        .iter()
+        .any(|name| name.is_some())
 }
 
 /// Whether a message is worth keeping. Prose that mentions an error names nothing, and is not.
@@ -139,10 +153,24 @@ fn is_telling(message: &Message, logged: bool) -> bool {
     if *signs == Signs::of(&[Failed]) || signs.has(Succeeded) {
         return step.is_some_and(|step| step != Step::Inspect) && named;
     }
-    let quoted = signs.any(&[NodeRemoved, MachineDeleted, PodForceDeleted, DriverMissing, Watcher, DiskAvailable])
-        && [&names.node, &names.machine, &names.pod, &names.driver].iter().any(|name| name.is_some());
+    let quoted = signs.any(&[
+        NodeRemoved,
+        MachineDeleted,
+        PodForceDeleted,
+        DriverMissing,
+        Watcher,
+        DiskAvailable,
+    ]) && [&names.node, &names.machine, &names.pod, &names.driver]
+        .iter()
+        .any(|name| name.is_some());
     let of_the_scheduler = *step == Some(Step::Schedule);
-    !signs.is_empty() && (logged || named || quoted || of_the_scheduler || names.device.is_some() || signs.has(Watcher))
+    !signs.is_empty()
+        && (logged
+            || named
+            || quoted
+            || of_the_scheduler
+            || names.device.is_some()
+            || signs.has(Watcher))
 }
 
 /// Whether the machine that logged this is the one concerned, as it is not for a controller's lines.
@@ -150,13 +178,30 @@ fn is_on_node(message: &Message) -> bool {
     match message.step {
         Some(step) => !matches!(step, Step::Schedule | Step::Attach | Step::Detach | Step::Delete),
         None => !message.signs.any(&[
-            MachineDeleted, MachineAwaitsDetach, NodeRemoved, PodForceDeleted, StillAttached, DiskAvailable, DiskNotFound,
-            MachineNotFound, Watcher, AffinityConflict, AttachLimit, MultiAttach,
+            MachineDeleted,
+            MachineAwaitsDetach,
+            NodeRemoved,
+            PodForceDeleted,
+            StillAttached,
+            DiskAvailable,
+            DiskNotFound,
+            MachineNotFound,
+            Watcher,
+            AffinityConflict,
+            AttachLimit,
+            MultiAttach,
         ]),
     }
 }
 
-fn record(reading: Reading, text: &str, first: Sighting, last: Sighting, count: u64, facts: &mut Facts) {
+fn record(
+    reading: Reading,
+    text: &str,
+    first: Sighting,
+    last: Sighting,
+    count: u64,
+    facts: &mut Facts,
+) {
     let Reading { mut message, backoff_seconds, crux, .. } = reading;
     facts.recognised = true;
     if message.signs.has(Succeeded) {
@@ -173,7 +218,11 @@ fn record(reading: Reading, text: &str, first: Sighting, last: Sighting, count: 
 fn excerpt(text: &str, crux: usize, routine: bool) -> &str {
     let length = if routine { 200 } else { 900 };
     let start = text.find("). Error: ").map_or(0, |at| at + "). Error: ".len());
-    let start = if routine { start } else { start.max((crux + 200).min(text.len()).saturating_sub(length)) };
+    let start = if routine {
+        start
+    } else {
+        start.max((crux + 200).min(text.len()).saturating_sub(length))
+    };
     let start = text.ceil_char_boundary(start);
     text[start..text.floor_char_boundary(start + length)].trim()
 }

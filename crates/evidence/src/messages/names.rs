@@ -84,11 +84,15 @@ impl<'a> Collector<'a> {
         match field {
             Field::Described => {
                 let value = word(after);
-                if after.starts_with(['"', '\\']) && !value.contains('/') || value.starts_with("pvc-") {
+                if after.starts_with(['"', '\\']) && !value.contains('/')
+                    || value.starts_with("pvc-")
+                {
                     self.described.get_or_insert(value);
                 }
             }
-            Field::Volume if text[..end].ends_with("pvc") => set(&mut names.volume, word(&text[end - 3..])),
+            Field::Volume if text[..end].ends_with("pvc") => {
+                set(&mut names.volume, word(&text[end - 3..]))
+            }
             Field::Volume => set(&mut names.volume, word(after)),
             Field::Claim => {
                 let (namespace, name) = namespaced(word(after));
@@ -100,18 +104,30 @@ impl<'a> Collector<'a> {
                     (names.driver, names.handle) = (Some(driver.into()), Some(handle.into()));
                 }
             }
-            Field::InTreeName if !after.starts_with("mounts/") => set(&mut names.handle, in_tree_handle(after)),
-            Field::Handle => set(&mut names.handle, Some(word(after)).filter(|id| *id != "ID").unwrap_or("")),
+            Field::InTreeName if !after.starts_with("mounts/") => {
+                set(&mut names.handle, in_tree_handle(after))
+            }
+            Field::Handle => {
+                set(&mut names.handle, Some(word(after)).filter(|id| *id != "ID").unwrap_or(""))
+            }
             Field::Driver => set(&mut names.driver, word(after)),
             Field::Pod => pod(names, after, text[..end].ends_with("for pod ")),
-            Field::PodUid => set(&mut names.pod_uid, Some(word(after)).filter(|uid| is_uid(uid)).unwrap_or("")),
-            Field::Node if !after.starts_with([' ', '}']) && !word(after).eq_ignore_ascii_case("since") => {
+            Field::PodUid => {
+                set(&mut names.pod_uid, Some(word(after)).filter(|uid| is_uid(uid)).unwrap_or(""))
+            }
+            Field::Node
+                if !after.starts_with([' ', '}']) && !word(after).eq_ignore_ascii_case("since") =>
+            {
                 set(&mut names.node, dns_name(word(after)));
             }
             Field::Machine => set(&mut names.machine, dns_name(namespaced(word(after)).1)),
-            Field::Path if self.references_at.is_none_or(|at| start < at) && names.path.is_none() => {
-                let from = text[..start].rfind(|c: char| c.is_whitespace() || "\"'[(=:`‘".contains(c));
-                let from = from.map_or(0, |at| at + text[at..].chars().next().map_or(1, char::len_utf8));
+            Field::Path
+                if self.references_at.is_none_or(|at| start < at) && names.path.is_none() =>
+            {
+                let from =
+                    text[..start].rfind(|c: char| c.is_whitespace() || "\"'[(=:`‘".contains(c));
+                let from =
+                    from.map_or(0, |at| at + text[at..].chars().next().map_or(1, char::len_utf8));
                 path(names, until(&text[from..], b" \"'\\]):,\n\t").trim_end_matches(['.', '’']));
             }
             Field::Backoff => {
@@ -120,34 +136,49 @@ impl<'a> Collector<'a> {
             }
             Field::References if names.holders.is_empty() => {
                 self.references_at = Some(end);
-                let paths = until(after, b"]\n").split_whitespace().filter(|path| path.starts_with('/'));
+                let paths =
+                    until(after, b"]\n").split_whitespace().filter(|path| path.starts_with('/'));
                 names.holders = paths.take(MAX_HOLDERS).map(Into::into).collect();
             }
             Field::UsedBy if names.holders.is_empty() => {
                 let list = until(after, b"\"\\\n").split(" and ").next().unwrap_or_default();
-                let pods = list.split(", ").map(|pod| dns_name(word(pod))).filter(|pod| !pod.is_empty());
+                let pods =
+                    list.split(", ").map(|pod| dns_name(word(pod))).filter(|pod| !pod.is_empty());
                 names.holders = pods.take(MAX_HOLDERS).map(Into::into).collect();
             }
             Field::Holder if names.holders.is_empty() => {
                 let holder = word(after.trim_start_matches('('));
-                let holder = holder.split(':').next().unwrap_or_default().rsplit('/').find(|part| part.len() > 1);
-                let whole_task = text[..end].ends_with("task ").then(|| after.split(':').next()).flatten();
+                let holder = holder
+                    .split(':')
+                    .next()
+                    .unwrap_or_default()
+                    .rsplit('/')
+                    .find(|part| part.len() > 1);
+                let whole_task =
+                    text[..end].ends_with("task ").then(|| after.split(':').next()).flatten();
                 names.holders.extend(whole_task.or(holder).map(Into::into));
             }
             Field::Generated if self.generated.is_none() => {
                 let name = identifier(&text[start..]);
                 let uuid = name.get(..40).filter(|name| is_uid(&name[4..]));
-                let plain = name.len() >= 20 && name[4..].bytes().all(|byte| byte.is_ascii_hexdigit());
+                let plain =
+                    name.len() >= 20 && name[4..].bytes().all(|byte| byte.is_ascii_hexdigit());
                 self.generated = uuid.or(plain.then_some(name));
             }
-            Field::Attachment if is_hash(identifier(after)) => set(&mut names.attachment, &text[start..end + 64]),
+            Field::Attachment if is_hash(identifier(after)) => {
+                set(&mut names.attachment, &text[start..end + 64])
+            }
             Field::EbsVolume if self.ebs_volume.is_none() => {
                 let digits = after.bytes().take_while(u8::is_ascii_hexdigit).count();
-                let alone = !text[..start].ends_with(|c: char| c.is_ascii_alphanumeric() || c == '-');
+                let alone =
+                    !text[..start].ends_with(|c: char| c.is_ascii_alphanumeric() || c == '-');
                 self.ebs_volume = (alone && digits == 17).then(|| &text[start..end + digits]);
             }
             Field::Device if !text[..start].ends_with(|c: char| c.is_ascii_alphanumeric()) => {
-                set(&mut names.device, until(&text[start..], b" \"'\\]):,\n\t").trim_end_matches('.'));
+                set(
+                    &mut names.device,
+                    until(&text[start..], b" \"'\\]):,\n\t").trim_end_matches('.'),
+                );
             }
             _ => {}
         }
@@ -181,16 +212,25 @@ fn until<'a>(text: &'a str, stops: &[u8]) -> &'a str {
 
 /// The next value, under any depth of quoting.
 pub fn word(text: &str) -> &str {
-    until(text.trim_start_matches(['"', '\\', '\'', ':', '=', ' ']), b" \"'\\,)}]\n\t").trim_end_matches(['.', ':', ';'])
+    until(text.trim_start_matches(['"', '\\', '\'', ':', '=', ' ']), b" \"'\\,)}]\n\t")
+        .trim_end_matches(['.', ':', ';'])
 }
 
 fn identifier(text: &str) -> &str {
-    let length = text.bytes().take(MAX_LENGTH).take_while(|byte| byte.is_ascii_alphanumeric() || *byte == b'-').count();
+    let length = text
+        .bytes()
+        .take(MAX_LENGTH)
+        .take_while(|byte| byte.is_ascii_alphanumeric() || *byte == b'-')
+        .count();
     &text[..length]
 }
 
 fn dns_name(text: &str) -> &str {
-    if text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte)) { text } else { "" }
+    if text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte)) {
+        text
+    } else {
+        ""
+    }
 }
 
 fn namespaced(text: &str) -> (&str, &str) {
@@ -198,7 +238,9 @@ fn namespaced(text: &str) -> (&str, &str) {
 }
 
 pub fn is_uid(text: &str) -> bool {
-    let shaped = |(at, byte): (usize, u8)| if [8, 13, 18, 23].contains(&at) { byte == b'-' } else { byte.is_ascii_alphanumeric() };
+    let shaped = |(at, byte): (usize, u8)| {
+        if [8, 13, 18, 23].contains(&at) { byte == b'-' } else { byte.is_ascii_alphanumeric() }
+    };
     text.len() == 36 && text.bytes().enumerate().all(shaped)
 }
 
@@ -238,10 +280,16 @@ pub fn path(names: &mut Names, path: &str) {
     let mut known = false;
     for at in 0..parts.len() {
         let (pod_uid, volume) = match parts[at..] {
-            [uid, "volumes", plugin, volume, ..] if plugin.starts_with("kubernetes.io~") => (uid, volume),
-            [uid, "volume-subpaths", volume, ..] | [uid, "volumeDevices", "kubernetes.io~csi", volume, ..] => (uid, volume),
-            ["volumeDevices", "publish", volume, uid, ..] | ["volumeDevices", volume, "dev", uid, ..] => (uid, volume),
-            ["pv", volume, "globalmount", ..] | ["volumeDevices", "staging", volume, ..] => ("", volume),
+            [uid, "volumes", plugin, volume, ..] if plugin.starts_with("kubernetes.io~") => {
+                (uid, volume)
+            }
+            [uid, "volume-subpaths", volume, ..]
+            | [uid, "volumeDevices", "kubernetes.io~csi", volume, ..] => (uid, volume),
+            ["volumeDevices", "publish", volume, uid, ..]
+            | ["volumeDevices", volume, "dev", uid, ..] => (uid, volume),
+            ["pv", volume, "globalmount", ..] | ["volumeDevices", "staging", volume, ..] => {
+                ("", volume)
+            }
             ["csi", driver, hash, "globalmount", ..] => {
                 set(&mut names.driver, driver);
                 set(&mut names.staging_hash, hash);

@@ -65,7 +65,14 @@ fn at(origin: &Origin, time: Option<Timestamp>) -> Sighting {
 }
 
 /// Reads an error that an object still carries, so it has stood from `since` until `last`.
-fn standing(text: &str, step: Option<Step>, names: Names, times: [Option<Timestamp>; 2], origin: &Origin, facts: &mut Facts) {
+fn standing(
+    text: &str,
+    step: Option<Step>,
+    names: Names,
+    times: [Option<Timestamp>; 2],
+    origin: &Origin,
+    facts: &mut Facts,
+) {
     let mut reading = Reading::of(text);
     reading.message.step = step;
     reading.message.signs.add(Failed);
@@ -76,7 +83,14 @@ fn standing(text: &str, step: Option<Step>, names: Names, times: [Option<Timesta
     set(&mut reading.message.names.volume, found.volume.as_deref().unwrap_or_default());
     if step.is_some() || reading.message.signs.has(MachineAwaitsDetach) {
         reading.message.signs.add(Standing);
-        record(reading, text, at(origin, times[0].or(times[1])), at(origin, times[1].or(times[0])), 1, facts);
+        record(
+            reading,
+            text,
+            at(origin, times[0].or(times[1])),
+            at(origin, times[1].or(times[0])),
+            1,
+            facts,
+        );
     }
 }
 
@@ -90,16 +104,37 @@ fn read_pod(pod: &Pod, origin: &Origin, facts: &mut Facts) {
     saw([condition.since], facts);
     if Reading::of(&condition.message).message.signs.any(&[AffinityConflict, AttachLimit]) {
         let Meta { namespace, name, uid, .. } = &pod.meta;
-        let names = Names { namespace: some(namespace), pod: some(name), pod_uid: some(uid), ..Names::default() };
-        standing(&condition.message, Some(Step::Schedule), names, [condition.since, None], origin, facts);
+        let names = Names {
+            namespace: some(namespace),
+            pod: some(name),
+            pod_uid: some(uid),
+            ..Names::default()
+        };
+        standing(
+            &condition.message,
+            Some(Step::Schedule),
+            names,
+            [condition.since, None],
+            origin,
+            facts,
+        );
     }
 }
 
 fn read_attachment(attachment: &Attachment, origin: &Origin, facts: &mut Facts) {
     let Attachment { meta, driver, node, volume, .. } = attachment;
     saw_meta(meta, facts);
-    let names = Names { attachment: some(&meta.name), driver: some(driver), node: some(node), volume: some(volume), ..Names::default() };
-    let errors = [(&attachment.attach_error, Step::Attach, meta.created), (&attachment.detach_error, Step::Detach, meta.deleted)];
+    let names = Names {
+        attachment: some(&meta.name),
+        driver: some(driver),
+        node: some(node),
+        volume: some(volume),
+        ..Names::default()
+    };
+    let errors = [
+        (&attachment.attach_error, Step::Attach, meta.created),
+        (&attachment.detach_error, Step::Detach, meta.deleted),
+    ];
     for (error, step, since) in errors {
         let Some(error) = error else { continue };
         saw([error.time], facts);
@@ -113,7 +148,11 @@ fn read_machine(machine: &Machine, origin: &Origin, facts: &mut Facts) {
         saw([condition.since], facts);
         // Cluster API's older condition is false while it waits; its newer ones are true.
         if condition.kind != "VolumeDetachSucceeded" || condition.status != Some(true) {
-            let names = Names { machine: some(&machine.meta.name), node: some(&machine.node_name), ..Names::default() };
+            let names = Names {
+                machine: some(&machine.meta.name),
+                node: some(&machine.node_name),
+                ..Names::default()
+            };
             let text = format!("{}: {}", condition.reason, condition.message);
             standing(&text, None, names, [condition.since, None], origin, facts);
         }
@@ -126,12 +165,16 @@ fn read_event(event: &Event, origin: &Origin, facts: &mut Facts) {
     let plain = match (event.reason.as_str(), event.about.kind.to_ascii_lowercase().as_str()) {
         ("Scheduled", _) => Some(Signs::of(&[Succeeded])),
         // The kubelet pulls and starts nothing until a pod's volumes are mounted.
-        ("Pulling" | "Pulled" | "Created" | "Started", "pod" | "") => Some(Signs::of(&[Succeeded, ContainerStarted])),
+        ("Pulling" | "Pulled" | "Created" | "Started", "pod" | "") => {
+            Some(Signs::of(&[Succeeded, ContainerStarted]))
+        }
         ("FailedKillPod", _) => Some(Signs::of(&[KillFailed])),
         ("NodeNotReady", "node") => Some(Signs::of(&[NodeNotReady])),
         ("NodeReady", _) => Some(Signs::of(&[NodeReady])),
         ("RemovingNode" | "DeletingNode", _) => Some(Signs::of(&[NodeRemoved])),
-        ("Deleted" | "SuccessfulDeleteMachine" | "Delete", "machine") => Some(Signs::of(&[MachineDeleted])),
+        ("Deleted" | "SuccessfulDeleteMachine" | "Delete", "machine") => {
+            Some(Signs::of(&[MachineDeleted]))
+        }
         _ => None,
     };
     let mut reading = Reading::of(text);
@@ -139,10 +182,17 @@ fn read_event(event: &Event, origin: &Origin, facts: &mut Facts) {
     if let Some(signs) = plain {
         (message.signs, message.step) = (signs, None);
         message.names = Names { node: message.names.node.take(), ..Names::default() };
-        if let Some((pod, node)) = text.strip_prefix("Successfully assigned ").and_then(|rest| rest.split_once(" to ")) {
+        if let Some((pod, node)) =
+            text.strip_prefix("Successfully assigned ").and_then(|rest| rest.split_once(" to "))
+        {
             let (namespace, pod) = pod.split_once('/').unwrap_or(("", pod));
             message.step = Some(Step::Schedule);
-            message.names = Names { namespace: some(namespace), pod: some(pod), node: some(node.trim()), ..Names::default() };
+            message.names = Names {
+                namespace: some(namespace),
+                pod: some(pod),
+                node: some(node.trim()),
+                ..Names::default()
+            };
         }
     } else {
         message.step = match event.reason.as_str() {
@@ -152,7 +202,9 @@ fn read_event(event: &Event, origin: &Origin, facts: &mut Facts) {
             "VolumeConditionAbnormal" => Some(Step::Inspect),
             _ => message.step,
         };
-        if event.reason.contains("VolumeDetach") && Reading::of(&event.reason).message.signs.has(MachineAwaitsDetach) {
+        if event.reason.contains("VolumeDetach")
+            && Reading::of(&event.reason).message.signs.has(MachineAwaitsDetach)
+        {
             message.signs.add(MachineAwaitsDetach);
         }
         if event.warning && message.step.is_some() {
@@ -162,7 +214,9 @@ fn read_event(event: &Event, origin: &Origin, facts: &mut Facts) {
     }
     let message = &mut reading.message;
     let unexplained = message.signs == Signs::of(&[Failed]);
-    if message.signs.is_empty() || unexplained && message.step.is_none_or(|step| step == Step::Schedule) {
+    if message.signs.is_empty()
+        || unexplained && message.step.is_none_or(|step| step == Step::Schedule)
+    {
         return;
     }
     let (about, names) = (&event.about, &mut message.names);
@@ -184,6 +238,7 @@ fn read_event(event: &Event, origin: &Origin, facts: &mut Facts) {
     if is_on_node(message) {
         set(&mut message.names.node, &event.host);
     }
-    let (first, last) = (at(origin, event.first.or(event.last)), at(origin, event.last.or(event.first)));
+    let (first, last) =
+        (at(origin, event.first.or(event.last)), at(origin, event.last.or(event.first)));
     record(reading, text, first, last, event.count.max(1), facts);
 }

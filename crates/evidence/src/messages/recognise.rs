@@ -19,9 +19,14 @@ enum Pattern {
 static PATTERNS: LazyLock<(AhoCorasick, Vec<Pattern>)> = LazyLock::new(|| {
     let clues = PHRASES.iter().map(|(clue, texts)| (Pattern::Clue(*clue), *texts));
     let fields = MARKERS.iter().map(|(field, texts)| (Pattern::Field(*field), *texts));
-    let (meanings, texts): (Vec<Pattern>, Vec<&str>) =
-        clues.chain(fields).flat_map(|(meaning, texts)| texts.iter().map(move |text| (meaning, *text))).unzip();
-    let automaton = AhoCorasick::builder().ascii_case_insensitive(true).kind(Some(AhoCorasickKind::DFA)).build(texts);
+    let (meanings, texts): (Vec<Pattern>, Vec<&str>) = clues
+        .chain(fields)
+        .flat_map(|(meaning, texts)| texts.iter().map(move |text| (meaning, *text)))
+        .unzip();
+    let automaton = AhoCorasick::builder()
+        .ascii_case_insensitive(true)
+        .kind(Some(AhoCorasickKind::DFA))
+        .build(texts);
     (automaton.expect("the catalogue is far below the automaton's limits"), meanings)
 });
 
@@ -38,7 +43,8 @@ pub struct Reading {
 impl Reading {
     pub fn of(text: &str) -> Self {
         let (automaton, meanings) = &*PATTERNS;
-        let (mut signs, mut step, mut hints, mut from_kernel, mut crux) = (Signs::default(), None, 0, false, None);
+        let (mut signs, mut step, mut hints, mut from_kernel, mut crux) =
+            (Signs::default(), None, 0, false, None);
         let mut collector = Collector::default();
         for found in automaton.find_overlapping_iter(text) {
             match meanings[found.pattern()] {
@@ -63,10 +69,6 @@ impl Reading {
         Self { message: Message { signs, step, names }, backoff_seconds, from_kernel, crux, hints }
     }
 
-    pub fn hints_at(&self, hint: Hint) -> bool {
-        self.hints & (1 << hint as u16) != 0
-    }
-
     /// Drops the signs that the rest of the message contradicts, and adds those that need two phrases.
     /// Call it once the step is known.
     pub fn settle(&mut self, text: &str) {
@@ -74,14 +76,16 @@ impl Reading {
         let hinted = |hint: Hint| hints & (1 << hint as u16) != 0;
         let Message { signs, step, names } = &mut self.message;
         let path = names.path.as_deref().unwrap_or_default();
-        if step.is_none() && signs.any(&[NotMounted, UnmountBusy, MountRemains]) && !path.is_empty() {
+        if step.is_none() && signs.any(&[NotMounted, UnmountBusy, MountRemains]) && !path.is_empty()
+        {
             *step = Some(if names.pod_uid.is_some() { Step::Unpublish } else { Step::Unstage });
         }
         let step = *step;
         let at = |steps: &[Step]| step.is_some_and(|step| steps.contains(&step));
         let setting_up = at(&[Step::Stage, Step::Publish]);
         let tearing_down = at(&[Step::Unpublish, Step::Unstage]);
-        let started = hinted(Hint::Started) && !signs.any(&[ForcedAfterTimeout, ForcedOutOfService]);
+        let started =
+            hinted(Hint::Started) && !signs.any(&[ForcedAfterTimeout, ForcedOutOfService]);
         let no_disk = hinted(Hint::Ephemeral) && (!tearing_down || signs.has(Succeeded));
         if hinted(Hint::Ignored) || started || no_disk {
             *signs = Signs::default();
@@ -91,13 +95,23 @@ impl Reading {
             *signs = Signs::of(&[Succeeded]);
             return;
         }
-        let missing = hinted(Hint::NotFound) && !hinted(Hint::OtherObject) && !signs.has(DriverMissing);
+        let missing =
+            hinted(Hint::NotFound) && !hinted(Hint::OtherObject) && !signs.has(DriverMissing);
         let busy = hinted(Hint::Busy);
         let was = *signs;
         for (sign, holds) in [
             (Failed, !self.from_kernel && !was.any(&[ForcedAfterTimeout, ForcedOutOfService])),
-            (MachineNotFound, missing && (step.is_none() && text.contains("wasn't found") || at(&[Step::Attach, Step::Detach]))),
-            (BackendInUse, !was.any(&[MultiAttach, AttachLimit, DeviceInUse]) && (setting_up || at(&[Step::Attach]) || text.contains("rbd image"))),
+            (
+                MachineNotFound,
+                missing
+                    && (step.is_none() && text.contains("wasn't found")
+                        || at(&[Step::Attach, Step::Detach])),
+            ),
+            (
+                BackendInUse,
+                !was.any(&[MultiAttach, AttachLimit, DeviceInUse])
+                    && (setting_up || at(&[Step::Attach]) || text.contains("rbd image")),
+            ),
             (DeviceNotFound, setting_up),
             (NotMounted, tearing_down && was.has(Failed)),
             (BadSuperblock, !hinted(Hint::NeedsHelper)),
@@ -106,7 +120,11 @@ impl Reading {
             (AttachLimit, at(&[Step::Schedule, Step::Attach]) || step.is_none()),
             (DeadlineExceeded, step.is_some() && !was.has(MountTimeout)),
             (CallPending, step.is_some() || names.handle.is_some()),
-            (PathIoError, !path.is_empty() && !was.any(&[Formatting, ProbeFailed, FilesystemDamaged, BadSuperblock])),
+            (
+                PathIoError,
+                !path.is_empty()
+                    && !was.any(&[Formatting, ProbeFailed, FilesystemDamaged, BadSuperblock]),
+            ),
             (NotConnected, !path.is_empty() || step.is_some()),
             (StaleHandle, !path.is_empty() || step.is_some()),
             (Formatting, !was.has(DeviceInUse) && !was.has(DeviceNotFound)),
@@ -116,10 +134,19 @@ impl Reading {
             }
         }
         let gone = missing && !signs.has(MachineNotFound) && signs.has(Failed);
-        let rm = busy && hinted(Hint::Removing) && names.pod_uid.is_some() | names.staging_hash.is_some() | names.volume.is_some();
+        let rm = busy
+            && hinted(Hint::Removing)
+            && names.pod_uid.is_some() | names.staging_hash.is_some() | names.volume.is_some();
         for (sign, holds) in [
-            (DiskNotFound, gone && (at(&[Step::Detach]) || at(&[Step::Attach, Step::Inspect]) && names_a_lost_disk(text))),
-            (AttachLimit, at(&[Step::Attach]) && hinted(Hint::Exhausted) && !hinted(Hint::Throttled)),
+            (
+                DiskNotFound,
+                gone && (at(&[Step::Detach])
+                    || at(&[Step::Attach, Step::Inspect]) && names_a_lost_disk(text)),
+            ),
+            (
+                AttachLimit,
+                at(&[Step::Attach]) && hinted(Hint::Exhausted) && !hinted(Hint::Throttled),
+            ),
             (RemoveHitMount, rm && !path.is_empty()),
             (MountRemains, busy && tearing_down && !was.has(UnmountBusy) && !path.is_empty()),
             (UnmountBusy, busy && tearing_down && path.is_empty()),
@@ -135,10 +162,15 @@ impl Reading {
 /// Whether the driver's own words, after the kubelet's, say that a volume or disk is what is missing.
 fn names_a_lost_disk(text: &str) -> bool {
     let reason = text.rsplit("desc = ").next().unwrap_or(text).to_ascii_lowercase();
-    let Some(at) = ["not found", "notfound", "not be found", "not exist"].iter().find_map(|words| reason.rfind(words)) else {
+    let Some(at) = ["not found", "notfound", "not be found", "not exist"]
+        .iter()
+        .find_map(|words| reason.rfind(words))
+    else {
         return false;
     };
     let clause = reason[..at].trim_end_matches([':', ' ']).rsplit(": ").next().unwrap_or_default();
     ["volume", "disk", "image"].iter().any(|noun| clause.contains(noun))
-        && !["path", "volumeattachment", "node", "instance", "server"].iter().any(|noun| clause.contains(noun))
+        && !["path", "volumeattachment", "node", "instance", "server"]
+            .iter()
+            .any(|noun| clause.contains(noun))
 }

@@ -70,6 +70,16 @@ pub struct FenceState {
     pub waiting: String,
 }
 
+/// Another controller's order to replace or reboot unhealthy nodes.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Remediator {
+    /// `MachineHealthCheck` or `NodeHealthCheck`.
+    pub kind: String,
+    pub name: String,
+    /// The shortest time for which a node may be unready before it acts.
+    pub timeout: Option<jiff::SignedDuration>,
+}
+
 /// Something that a reader could not do, or left out.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ReaderNote {
@@ -92,6 +102,7 @@ pub struct Facts {
     pub machines: Vec<Seen<Machine>>,
     pub reports: Vec<Seen<AgentReport>>,
     pub fences: Vec<Seen<FenceState>>,
+    pub remediators: Vec<Seen<Remediator>>,
     /// Kinds that were listed in full, in one namespace or (`None`) in all. Of these, an object that is
     /// not here is absent; of any other, it is unknown.
     pub listed: HashSet<(Kind, Option<String>)>,
@@ -130,6 +141,7 @@ impl Facts {
         append(&mut self.log_ends, other.log_ends);
         append(&mut self.reports, other.reports);
         append(&mut self.fences, other.fences);
+        append(&mut self.remediators, other.remediators);
         append(&mut self.notes, other.notes);
         self.listed.extend(other.listed);
         self.symptoms.merge(other.symptoms);

@@ -165,17 +165,17 @@ impl Symptoms {
         }
         let Names { volume, handle, pod, pod_uid, node, .. } = &message.names;
         let node = node.as_ref().filter(|_| volume.is_none() && handle.is_none() && pod.is_none());
-        let mut concerned = [volume, handle, pod, pod_uid].into_iter().flatten().chain(node);
+        let concerned = [volume.as_ref(), handle.as_ref(), pod.as_ref(), pod_uid.as_ref(), node];
         let routine = message.signs.has(Sign::Succeeded);
         if self.seen.len() >= Self::LIMIT {
             self.dropped += u64::from(!routine);
             return;
         }
         if !routine {
-            self.troubled.extend(concerned.cloned());
+            self.troubled.extend(concerned.into_iter().flatten().cloned());
         } else if self.routine < Self::ROUTINE_LIMIT {
             self.routine += 1;
-        } else if !concerned.any(|name| self.troubled.contains(name)) {
+        } else if !concerned.into_iter().flatten().any(|name| self.troubled.contains(name)) {
             return;
         }
         self.seen.insert(Box::new(message), Box::new(history));

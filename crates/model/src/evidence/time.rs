@@ -37,7 +37,11 @@ impl When {
 /// Reads an object's time field, which may have come from [`ago`].
 impl From<Timestamp> for When {
     fn from(time: Timestamp) -> Self {
-        if time <= Timestamp::UNIX_EPOCH { Self::FromNow(time.as_duration()) } else { Self::At(time) }
+        if time <= Timestamp::UNIX_EPOCH {
+            Self::FromNow(time.as_duration())
+        } else {
+            Self::At(time)
+        }
     }
 }
 
@@ -77,12 +81,16 @@ impl Clock {
             return collected;
         }
         let yearless = match self.latest_yearless {
-            [Some(spring), Some(autumn)] if autumn.duration_since(spring) > HALF_A_YEAR => Some(spring),
+            [Some(spring), Some(autumn)] if autumn.duration_since(spring) > HALF_A_YEAR => {
+                Some(spring)
+            }
             [spring, autumn] => autumn.or(spring),
         };
         match (self.latest, yearless) {
             (Some(latest), Some(yearless)) => latest.max(nearest(yearless, latest)),
-            (latest, yearless) => latest.or(yearless).unwrap_or(Timestamp::constant(946_684_800, 0)),
+            (latest, yearless) => {
+                latest.or(yearless).unwrap_or(Timestamp::constant(946_684_800, 0))
+            }
         }
     }
 
@@ -112,7 +120,9 @@ fn utc(time: Timestamp) -> civil::DateTime {
 fn nearest(time: Timestamp, anchor: Timestamp) -> Timestamp {
     let year = utc(anchor).year();
     (year - 1..=year + 1)
-        .filter_map(|year| TimeZone::UTC.to_timestamp(utc(time).with().year(year).build().ok()?).ok())
+        .filter_map(|year| {
+            TimeZone::UTC.to_timestamp(utc(time).with().year(year).build().ok()?).ok()
+        })
         .min_by_key(|candidate| candidate.duration_since(anchor).abs())
         .unwrap_or(anchor)
 }
@@ -132,7 +142,10 @@ mod tests {
         clock.saw(day(1, 1));
         let now = clock.now();
         assert_eq!(Clock::place(day(1, 1), now), Some(now));
-        assert_eq!(now.duration_since(Clock::place(day(12, 31), now).unwrap()), SignedDuration::from_hours(24));
+        assert_eq!(
+            now.duration_since(Clock::place(day(12, 31), now).unwrap()),
+            SignedDuration::from_hours(24)
+        );
     }
 
     #[test]
