@@ -4,9 +4,8 @@ use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result};
+use lab_tools::target_dir;
 use xshell::{Shell, cmd};
-
-use crate::target_dir;
 
 /// Becomes the lab, so that Ctrl-C and the exit status are its own.
 pub fn hand_over(shell: &Shell, args: &[String]) -> Result<ExitCode> {

@@ -7,7 +7,7 @@ mod lab;
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
-use xshell::Shell;
+use xshell::{Shell, cmd};
 
 const USAGE: &str = "\
 Usage: cargo xtask COMMAND
@@ -18,7 +18,8 @@ Usage: cargo xtask COMMAND
   scenario NAME [--provider NAME] [--vm] [--control] [--json]
   contract PROVIDER    one provider against its simulator
   bench NAME [--json]
-  lab up|down [--vm]   a cluster to try things on";
+  lab up|down [--vm]   a cluster to try things on
+  dist                 archives, image and chart for x86_64 and aarch64, in target/dist";
 
 fn main() -> ExitCode {
     let args: Vec<String> = std::env::args().skip(1).collect();
@@ -36,14 +37,9 @@ fn run(args: &[String]) -> Result<ExitCode> {
             return lab::hand_over(&shell, args);
         }
         ["ci"] => ci::run(&shell)?,
+        ["dist"] => cmd!(shell, "cargo run --quiet --package dist").quiet().run()?,
         [] | ["help" | "--help" | "-h"] => println!("{USAGE}"),
         _ => bail!("no such command: {}\n\n{USAGE}", args.join(" ")),
     }
     Ok(ExitCode::SUCCESS)
-}
-
-/// Cargo's output folder.
-fn target_dir() -> std::path::PathBuf {
-    let named = std::env::var_os("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into());
-    lab_tools::project_root().join(named)
 }

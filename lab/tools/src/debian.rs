@@ -39,19 +39,43 @@ pub fn system_programs(programs: &[(&str, &str)]) -> Result<()> {
 /// them. Returns the folder that stands for `/`; run its programs with [`library_path`].
 pub fn debian_unpacked(name: &str, packages: &[&str]) -> Result<PathBuf> {
     let dir = cached(name, &packages.join(" "), |dir| {
-        on_path("apt-get").with_context(|| format!("{name} needs a Debian or Ubuntu machine"))?;
-        let archives = dir.join("archives");
-        fs::create_dir_all(archives.join("partial"))?;
-        let apt = lock_apt()?;
-        run(&mut apt_get("update"))?;
-        run(apt_get("install")
-            .args(["--yes", "--download-only", "--reinstall", "--no-install-recommends"])
-            .arg(format!("-oDir::Cache::archives={}", archives.display()))
-            .args(packages))?;
-        drop(apt);
-        unpack_all(&archives, &dir.join("root"))
+        let _apt = lock_apt()?;
+        download_and_unpack(dir, &[], packages)
     })?;
     Ok(dir.join("root"))
+}
+
+/// Unpacks `packages` with every dependency, for one of Debian's architectures such as `arm64`.
+/// Returns the folder that stands for `/`.
+pub fn debian_root(name: &str, arch: &str, packages: &[&str]) -> Result<PathBuf> {
+    let dir = cached(&format!("{name}-{arch}"), &packages.join(" "), |dir| {
+        // A state of its own makes apt see an empty machine, and leaves the real one alone.
+        let (lists, status) = (dir.join("lists"), dir.join("status"));
+        fs::create_dir_all(lists.join("partial"))?;
+        File::create(&status)?;
+        let options = [
+            format!("-oAPT::Architecture={arch}"),
+            format!("-oAPT::Architectures={arch}"),
+            format!("-oDir::State::lists={}", lists.display()),
+            format!("-oDir::State::status={}", status.display()),
+            format!("-oDir::Cache={}", dir.display()),
+        ];
+        download_and_unpack(dir, &options, packages)
+    })?;
+    Ok(dir.join("root"))
+}
+
+fn download_and_unpack(dir: &Path, options: &[String], packages: &[&str]) -> Result<()> {
+    on_path("apt-get").context("this needs a Debian or Ubuntu machine")?;
+    let archives = dir.join("archives");
+    fs::create_dir_all(archives.join("partial"))?;
+    run(apt_get("update").args(options))?;
+    run(apt_get("install")
+        .args(["--yes", "--download-only", "--reinstall", "--no-install-recommends"])
+        .arg(format!("-oDir::Cache::archives={}", archives.display()))
+        .args(options)
+        .args(packages))?;
+    unpack_all(&archives, &dir.join("root"))
 }
 
 /// `LD_LIBRARY_PATH` for the programs under a folder from [`debian_unpacked`].

@@ -9,12 +9,18 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, bail};
-pub use debian::{debian_unpacked, library_path, system_programs};
+pub use debian::{debian_root, debian_unpacked, library_path, system_programs};
 
 /// The repository's root.
 pub fn project_root() -> &'static Path {
     let mut folders = Path::new(env!("CARGO_MANIFEST_DIR")).ancestors();
     folders.nth(2).expect("this crate lies at lab/tools")
+}
+
+/// Cargo's output folder.
+pub fn target_dir() -> PathBuf {
+    let named = std::env::var_os("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into());
+    project_root().join(named)
 }
 
 /// `$UNMOOR_CACHE`, or `unmoor` in the user's cache folder.

@@ -1,0 +1,9 @@
+//! Builds a release and proves it on each architecture. The lab uses [`image`] too.
+
+pub mod arch;
+pub mod archive;
+pub mod binary;
+pub mod image;
+pub mod verify;
+
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
