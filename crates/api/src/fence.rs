@@ -174,6 +174,7 @@ pub enum WaitReason {
     PowerOffLimit,
     DisksAttached,
     ProviderCall,
+    WriteRefused,
     NodeReturn,
 }
 

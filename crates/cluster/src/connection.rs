@@ -21,13 +21,18 @@ pub struct Connection {
 impl Connection {
     /// Loads the configuration and checks that the API server answers.
     pub async fn connect(&self) -> Result<Cluster, Error> {
+        let cluster = self.open().await?;
+        cluster.get::<serde::de::IgnoredAny>("/version").await?;
+        Ok(cluster)
+    }
+
+    /// Loads the configuration, without asking anything of the API server.
+    pub async fn open(&self) -> Result<Cluster, Error> {
         let (mut config, namespace) = self.load().await?;
         config.connect_timeout = Some(Duration::from_secs(10));
         // A write that is retried out of sight could outlive the proof that allowed it.
         config.default_retry = false;
-        let cluster = Cluster::new(config, namespace)?;
-        cluster.get::<serde::de::IgnoredAny>("/version").await?;
-        Ok(cluster)
+        Cluster::new(config, namespace)
     }
 
     /// The configuration, and its namespace if it names one.

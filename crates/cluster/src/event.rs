@@ -18,6 +18,8 @@ pub struct Subject {
 pub struct Event {
     /// Such as `unmoor-guard`.
     pub component: &'static str,
+    /// The reporting node, for a component that runs on each.
+    pub host: Option<String>,
     pub subject: Subject,
     pub warning: bool,
     pub reason: String,
@@ -25,9 +27,9 @@ pub struct Event {
 }
 
 impl Cluster {
-    /// Creates a core Event. A failure is only logged: nothing depends on Events.
-    pub async fn publish(&self, event: Event) {
-        let Event { component, subject, warning, reason, message } = event;
+    /// Creates a core Event, and says whether it could. Nothing depends on Events.
+    pub async fn publish(&self, event: Event) -> bool {
+        let Event { component, host, subject, warning, reason, message } = event;
         let now = Timestamp::now().strftime("%Y-%m-%dT%H:%M:%SZ").to_string();
         let object = json!({
             "metadata": {"generateName": format!("{component}-")},
@@ -41,15 +43,16 @@ impl Cluster {
             "type": if warning { "Warning" } else { "Normal" },
             "reason": reason,
             "message": message,
-            "source": {"component": component},
+            "source": {"component": component, "host": host},
             "reportingComponent": component,
             "firstTimestamp": now,
             "lastTimestamp": now,
             "count": 1,
         });
         let events = Collection::EVENTS.within(subject.namespace.as_deref().unwrap_or("default"));
-        if let Err(error) = self.create::<IgnoredAny>(&events, &object).await {
-            tracing::warn!(%error, reason, "could not publish an Event");
-        }
+        let created = self.create::<IgnoredAny>(&events, &object).await;
+        created
+            .inspect_err(|error| tracing::warn!(%error, reason, "could not publish an Event"))
+            .is_ok()
     }
 }

@@ -6,6 +6,7 @@
 mod client;
 mod collection;
 mod connection;
+mod election;
 mod error;
 mod event;
 mod watch;
@@ -13,6 +14,7 @@ mod watch;
 pub use client::{Cluster, Identity, Patch};
 pub use collection::Collection;
 pub use connection::Connection;
+pub use election::{Election, LEASE_DURATION, Round};
 pub use error::Error;
 pub use event::{Event, Subject};
 pub use watch::{Change, Watch};

@@ -2,13 +2,13 @@
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  name: {{ .Release.Name }}-guard
+  name: {{ include "unmoor.fullname" . }}-guard
   namespace: {{ .Release.Namespace }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: {{ .Release.Name }}-guard
+  name: {{ include "unmoor.fullname" . }}-guard
 rules:
   - apiGroups: [""]
     resources: [nodes]
@@ -46,14 +46,14 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
-  name: {{ .Release.Name }}-guard
+  name: {{ include "unmoor.fullname" . }}-guard
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
-  name: {{ .Release.Name }}-guard
+  name: {{ include "unmoor.fullname" . }}-guard
 subjects:
   - kind: ServiceAccount
-    name: {{ .Release.Name }}-guard
+    name: {{ include "unmoor.fullname" . }}-guard
     namespace: {{ .Release.Namespace }}
 {{- $heartbeats := list (dict "apiGroups" (list "coordination.k8s.io") "resources" (list "leases") "verbs" (list "get" "list" "watch")) }}
 {{- /* Events about cluster-scoped objects live in the default namespace. */}}
@@ -69,7 +69,7 @@ subjects:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
-  name: {{ $.Release.Name }}-guard-{{ .name }}
+  name: {{ include "unmoor.fullname" $ }}-guard-{{ .name }}
   namespace: {{ .namespace }}
 rules:
   {{- toYaml .rules | nindent 2 }}
@@ -77,14 +77,14 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
-  name: {{ $.Release.Name }}-guard-{{ .name }}
+  name: {{ include "unmoor.fullname" $ }}-guard-{{ .name }}
   namespace: {{ .namespace }}
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
-  name: {{ $.Release.Name }}-guard-{{ .name }}
+  name: {{ include "unmoor.fullname" $ }}-guard-{{ .name }}
 subjects:
   - kind: ServiceAccount
-    name: {{ $.Release.Name }}-guard
+    name: {{ include "unmoor.fullname" $ }}-guard
     namespace: {{ $.Release.Namespace }}
 {{- end }}

@@ -1,1 +1,0 @@
-//! Moving volumes off a dead machine.

@@ -1,0 +1,88 @@
+//! What one process has seen of one node. Losing it only starts its timers again.
+
+use std::time::Duration;
+
+use unmoor_api::fence::Outcome;
+use unmoor_model::proof::{Moment, Testimony};
+
+use super::View;
+
+/// The persistent disks that the infrastructure lists on a machine, or why it would not.
+pub type Disks = Result<Vec<String>, String>;
+
+#[derive(Clone, Debug, Default)]
+pub struct Memory {
+    pub(crate) heard: Option<Heard>,
+    /// When the machine was last seen down.
+    pub(crate) last_down: Option<Moment>,
+    /// The open Fence's UID and latest call, and when this process first saw them.
+    latest_call: Option<(String, Option<u32>, Moment)>,
+    pub(crate) reply: Option<Reply>,
+    /// Why the API server refused the latest write to a node, pod, attachment or Machine.
+    pub(crate) refusal: Option<String>,
+    drained: Option<Moment>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Heard {
+    pub testimony: Testimony,
+    pub disks: Option<Disks>,
+    pub at: Moment,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Reply {
+    pub serial: u32,
+    pub outcome: Outcome,
+    pub error: String,
+}
+
+impl Memory {
+    /// Starts the timers for whatever is new in `view`. Call it before each plan.
+    pub fn notice(&mut self, view: &View, now: Moment) {
+        let fence = view.open_fence();
+        let uid = fence.map_or("", |fence| &fence.metadata.uid);
+        let serial = fence.and_then(|fence| Some(fence.status.calls.last()?.serial));
+        match &self.latest_call {
+            Some((seen_uid, seen_serial, _)) if seen_uid == uid && *seen_serial == serial => {}
+            seen => {
+                if seen.as_ref().is_none_or(|(seen_uid, ..)| seen_uid != uid) {
+                    self.reply = None;
+                    // An earlier leader may have seen it down a moment ago.
+                    if fence.is_some_and(|fence| fence.status.proven_at.is_some()) {
+                        self.last_down = Some(now);
+                    }
+                }
+                self.latest_call = Some((uid.to_owned(), serial, now));
+            }
+        }
+        let drained = view.deletion.as_ref().is_some_and(|deletion| deletion.drained);
+        self.drained = drained.then(|| self.drained.unwrap_or(now));
+    }
+
+    pub fn heard(&mut self, testimony: Testimony, disks: Option<Disks>, now: Moment) {
+        if testimony.status().power.is_down() {
+            self.last_down = Some(now);
+        }
+        self.heard = Some(Heard { testimony, disks, at: now });
+    }
+
+    /// Takes in how a provider call ended. What was heard before it no longer holds.
+    pub fn called(&mut self, serial: u32, outcome: Outcome, error: String) {
+        self.reply = Some(Reply { serial, outcome, error });
+        self.heard = None;
+    }
+
+    /// Takes in whether the API server refused a write, and why.
+    pub fn wrote(&mut self, refusal: Option<String>) {
+        self.refusal = refusal;
+    }
+
+    pub(crate) fn since_latest_call(&self, now: Moment) -> Duration {
+        self.latest_call.as_ref().map_or(Duration::ZERO, |(.., seen)| now.since(*seen))
+    }
+
+    pub(crate) fn drained_for(&self, now: Moment) -> Duration {
+        self.drained.map_or(Duration::ZERO, |seen| now.since(seen))
+    }
+}

@@ -1,0 +1,59 @@
+//! What the planner asks for.
+
+use unmoor_api::fence::{Fence, Verb};
+use unmoor_model::power::MachineId;
+use unmoor_model::proof::{Inquiry, Moment, Proof};
+
+use super::{Attached, OwnTaint, Tenant};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Step {
+    /// Nothing, until the view changes or time passes.
+    Rest,
+    Ask(Ask),
+    /// Create a Fence of this name for the node.
+    Open(String),
+    /// Store this status, unless the Fence has changed.
+    Record(Box<Fence>),
+    /// Store this status, unless the Fence has changed, and only then make the provider call.
+    Call(Box<Fence>, Order),
+    /// Set [`OwnTaint::Fenced`].
+    Taint,
+    Untaint(OwnTaint),
+    /// Delete these pods gracefully, by UID.
+    Gate(Vec<Tenant>, Proof),
+    Force(Force, Proof),
+    /// Let the Machine's deletion go on.
+    Unhook,
+}
+
+/// Hear the two witnesses, and tell [`Memory::heard`](super::Memory::heard).
+#[derive(Clone, Debug, PartialEq)]
+pub struct Ask {
+    pub inquiry: Inquiry,
+    /// A move waits for the answer, so it should not wait for the next batch.
+    pub urgent: bool,
+    /// Also list the machine's persistent disks.
+    pub disks: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Force {
+    /// Set [`OwnTaint::OutOfService`].
+    OutOfService,
+    /// Delete these pods at once, by UID.
+    Pods(Vec<Tenant>),
+    /// Delete these VolumeAttachments, whose Node is gone.
+    Attachments(Vec<Attached>),
+}
+
+/// A provider call. Its outcome goes to [`Memory::called`](super::Memory::called).
+#[derive(Clone, Debug, PartialEq)]
+pub struct Order {
+    pub serial: u32,
+    pub verb: Verb,
+    pub machine: MachineId,
+    pub disks: Vec<String>,
+    /// When the testimony behind it expires. After that it must not be sent.
+    pub expires: Moment,
+}
