@@ -1,3 +1,101 @@
 //! Readers that turn bundles, logs and pastes into facts.
+//!
+//! `unpack` walks folders and archives and hands each text file to `text`, which tells line by line
+//! what it is looking at: a log (`log`), YAML or JSON (`objects`), kubectl's tables and descriptions
+//! (`kubectl`), or a node's mounts and devices (`node`). [`messages`] says what a message means.
+//! Everything is a stream: memory grows with the facts found, not with the size of the input.
 
+pub mod bundle;
+mod kubectl;
+mod layout;
+pub mod limits;
+mod log;
 pub mod messages;
+mod node;
+mod objects;
+mod pattern;
+mod sink;
+mod text;
+mod unpack;
+
+use std::io::{self, Read};
+use std::path::Path;
+
+use unmoor_model::evidence::Facts;
+
+use crate::layout::Layout;
+use crate::sink::Sink;
+use crate::unpack::{Meter, Visitor, Walk};
+
+/// Why reading stopped. Damage is no error: it gives a note in the facts.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot read {name}")]
+    Unreadable { name: String, source: io::Error },
+    #[error("refusing {name}: {limit}")]
+    Refused { name: String, limit: limits::Limit },
+}
+
+/// Gathers facts from any number of inputs. The limits hold for all of them together.
+#[derive(Default)]
+pub struct Reader {
+    meter: Meter,
+    found: Found,
+}
+
+#[derive(Default)]
+struct Found {
+    facts: Facts,
+    layout: Layout,
+    progress: Option<Box<dyn FnMut(&str) + Send>>,
+}
+
+impl Reader {
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Calls `report` with the name of each file as it is reached.
+    pub fn on_file(&mut self, report: impl FnMut(&str) + Send + 'static) {
+        self.found.progress = Some(Box::new(report));
+    }
+
+    /// Reads a file, an archive or a folder.
+    pub fn read_path(&mut self, path: &Path) -> Result<(), Error> {
+        Walk { meter: &self.meter, visitor: &mut self.found }.path(path)
+    }
+
+    /// Reads a file or an archive from a stream. `name` labels the evidence found in it.
+    pub fn read_stream(&mut self, name: &str, mut content: impl Read) -> Result<(), Error> {
+        Walk { meter: &self.meter, visitor: &mut self.found }.stream(name, &mut content, 0, 0)
+    }
+
+    pub fn finish(self) -> Facts {
+        let Found { mut facts, layout, .. } = self.found;
+        layout.finish(&mut facts);
+        facts
+    }
+}
+
+impl Visitor for Found {
+    fn text(&mut self, name: &str, content: &mut dyn Read) -> io::Result<()> {
+        if let Some(report) = &mut self.progress {
+            report(name);
+        }
+        let mut decoded = encoding_rs_io::DecodeReaderBytesBuilder::new()
+            .utf8_passthru(true)
+            .strip_bom(true)
+            .build(content);
+        text::read(&mut decoded, Sink::new(name, &mut self.facts, &mut self.layout))
+    }
+
+    fn damaged(&mut self, name: &str, why: &str) {
+        self.layout.incomplete = true;
+        sink::note_damage(&mut self.facts, name, why);
+    }
+
+    fn skipped(&mut self, name: &str, why: &str) {
+        self.layout.incomplete = true;
+        sink::note(&mut self.facts, name, format!("was skipped: {why}"));
+    }
+}

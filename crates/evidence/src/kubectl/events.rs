@@ -1,0 +1,88 @@
+//! Events as `kubectl get events`, `kubectl events`, `describe` and the e2e framework print them.
+
+use unmoor_model::objects::{Event, ObjectRef};
+
+use super::time;
+use crate::pattern::pattern;
+use crate::text::columns::Row;
+use crate::text::shell::kind_of;
+
+/// Whether a row under events' headings is one, and not a further line of a message.
+pub fn is_row(row: &Row) -> bool {
+    let reason = row.get("REASON");
+    !reason.is_empty()
+        && !reason.contains(' ')
+        && matches!(row.get("TYPE"), "Normal" | "Warning" | "")
+        && row.0.len() > 2
+}
+
+/// A row without headings, or one that lost its alignment.
+pub fn bare_row(text: &str) -> Option<Row<'_>> {
+    if !(text.contains("Normal") || text.contains("Warning") || text.contains(" - event for ")) {
+        return None;
+    }
+    let shapes = [
+        pattern!(
+            r"^(?:(?<NAMESPACE>[a-z0-9-]+)\s+)??(?<LAST_SEEN>{age}(?: \(x\d+ over \S+\))?|\d{4}-\S+)\s+(?<TYPE>Normal|Warning)\s+",
+            r"(?<REASON>\S+)\s+(?:(?<OBJECT>[A-Za-z.]+/\S+)\s+)?(?<MESSAGE>.*)",
+        ),
+        pattern!(
+            r"^(?<TYPE>Normal|Warning)\s+(?<REASON>\S+)\s+(?<LAST_SEEN>{age}(?: \(x\d+ over \S+\))?)\s+",
+            r"(?:(?<SOURCE>[a-z][\w./-]*(?:, \S+)?)\s+)?(?<MESSAGE>.*)",
+        ),
+        // Before Kubernetes 1.8: first and last seen, in either order, and a count.
+        pattern!(
+            r"^(?<FIRST_SEEN>{age})\s+(?<LAST_SEEN>{age})\s+(?<COUNT>\d+)\s.*?(?<TYPE>Normal|Warning)\s+(?<REASON>\S+)\s+",
+            r"(?<MESSAGE>.*)",
+        ),
+        pattern!(
+            r"At (?<LAST_SEEN>\d{4}-\S+ \S+ \S+) \S+ - event for (?<OBJECT>\S+): \{(?<SOURCE>[^}]*)\} (?<REASON>\w+): ",
+            r"(?<MESSAGE>.*)",
+        ),
+    ];
+    shapes.into_iter().find_map(|shape| Row::matching(shape, text))
+}
+
+/// `subject` is the object that is being described, for rows that name none.
+pub fn event(row: &Row, subject: &ObjectRef) -> Event {
+    let seen = row.get("LAST_SEEN");
+    let (last, series) = seen.split_once(" (x").unwrap_or((seen, ""));
+    let (count, first) = series
+        .trim_end_matches(')')
+        .split_once(" over ")
+        .unwrap_or((row.get("COUNT"), row.get("FIRST_SEEN")));
+    let (last, first) = (time(last), time(first));
+    let namespace = row.owned("NAMESPACE").unwrap_or_else(|| subject.namespace.clone());
+    let named = match row.get("OBJECT").split_once('/') {
+        Some(named) => Some(named),
+        None if !row.get("OBJECT").is_empty() => Some((
+            Some(row.get("KIND")).filter(|kind| !kind.is_empty()).unwrap_or("Pod"),
+            row.get("OBJECT"),
+        )),
+        None => Some((row.get("KIND"), row.get("NAME"))).filter(|(kind, _)| !kind.is_empty()),
+    };
+    let about = named.map_or_else(
+        || subject.clone(),
+        |(kind, name)| ObjectRef {
+            kind: Some(kind_of(kind)).filter(|kind| !kind.is_empty()).unwrap_or(kind).into(),
+            namespace,
+            name: name.into(),
+            uid: String::new(),
+        },
+    );
+    Event {
+        about,
+        reason: row.get("REASON").into(),
+        message: row.get("MESSAGE").into(),
+        warning: row.get("TYPE") == "Warning" || row.get("REASON").starts_with("Failed"),
+        count: count.parse().unwrap_or(1),
+        first: first.into_iter().chain(last).min(),
+        last: first.max(last),
+        host: row
+            .get("SOURCE")
+            .strip_prefix("kubelet")
+            .unwrap_or_default()
+            .trim_start_matches([',', ' '])
+            .into(),
+    }
+}

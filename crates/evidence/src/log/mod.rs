@@ -1,0 +1,197 @@
+//! Logs: finds the lines that matter, and joins those of one message.
+
+mod calendar;
+pub mod frame;
+pub mod stamp;
+
+use std::sync::LazyLock;
+
+use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
+use unmoor_model::evidence::{Sighting, When};
+use unmoor_model::objects::{Event, Object};
+
+use self::calendar::Calendar;
+use self::frame::Frame;
+use crate::messages::NEEDLES;
+use crate::sink::{Said, Sink};
+
+/// The most lines that one message is joined from.
+pub const MOST_LINES: usize = 60;
+
+/// Finds the lines that may say something about a volume.
+pub static PREFILTER: LazyLock<AhoCorasick> = LazyLock::new(|| {
+    AhoCorasick::builder()
+        .match_kind(MatchKind::LeftmostFirst)
+        .kind(Some(AhoCorasickKind::DFA))
+        .build(NEEDLES)
+        .expect("a few short literals always fit")
+});
+
+/// How the further lines of mount's, fsck's and mkfs's errors start.
+const OPENERS: &[&str] = &[
+    "Mounting ",
+    "Unmounting ",
+    "Output:",
+    "output:",
+    "mount:",
+    "mount.",
+    "umount:",
+    "umount.",
+    "/dev/",
+    "fsck",
+    "e2fsck",
+    "mke2fs",
+    "mkfs",
+    "xfs_repair",
+    "dmesg(1)",
+    "stderr",
+    "stdout",
+    "(i.e.",
+    ")",
+];
+
+/// Holds each message back until the next line shows whether it goes on.
+#[derive(Default)]
+pub struct Joiner {
+    text: String,
+    head: Option<Head>,
+    host: String,
+    unit: String,
+    calendar: Calendar,
+    /// The last line of a log, and its time.
+    end: Option<(u64, Option<When>)>,
+}
+
+#[derive(Default)]
+struct Head {
+    line: u64,
+    lines: usize,
+    when: Option<When>,
+    wrapped: bool,
+    headed: bool,
+    /// It has a needle, or is no log line.
+    wanted: bool,
+    after_blank: bool,
+    event: Option<Event>,
+}
+
+impl Joiner {
+    /// Whether the next line must be looked at even if it has no needle.
+    pub fn is_waiting(&self) -> bool {
+        self.head.as_ref().is_some_and(|head| head.wanted)
+    }
+
+    /// Looks ahead for the year and zone, so that the lines before the one that has them get them too.
+    pub fn preview(&mut self, block: &[u8]) {
+        self.calendar.preview(block);
+    }
+
+    pub fn line(&mut self, frame: &Frame, number: u64, sink: &mut Sink) {
+        let when = frame.when.map(|when| self.calendar.date(when));
+        if frame.is_logged() {
+            when.inspect(|when| sink.facts.clock.saw(*when));
+            self.end = Some((number, when));
+        }
+        let wanted = !frame.is_logged() || PREFILTER.is_match(frame.message.as_bytes());
+        // Any program writes timestamps; only these are known to be a node's or a cluster's.
+        sink.facts.recognised |= frame.headed && (frame.unit.is_some() || frame.klog);
+        if self.goes_on(frame)
+            && let Some(head) = &mut self.head
+        {
+            self.text.push('\n');
+            self.text.push_str(&frame.message);
+            (head.lines, head.wanted, head.after_blank) =
+                (head.lines + 1, head.wanted || wanted, false);
+            return;
+        }
+        self.flush(sink);
+        self.text.push_str(if frame.is_logged() {
+            &frame.message
+        } else {
+            frame.message.trim_start()
+        });
+        self.host.push_str(frame.host.as_deref().unwrap_or_default());
+        self.unit.push_str(frame.unit.as_deref().unwrap_or_default());
+        let (wrapped, headed) = (frame.wrapped, frame.headed);
+        self.head = Some(Head { line: number, when, wrapped, headed, wanted, ..Head::default() });
+    }
+
+    pub fn event(&mut self, mut event: Event, number: u64, sink: &mut Sink) {
+        self.flush(sink);
+        self.text = std::mem::take(&mut event.message);
+        self.head = Some(Head {
+            line: number,
+            headed: true,
+            wanted: true,
+            event: Some(event),
+            ..Head::default()
+        });
+    }
+
+    /// Only fsck and mkfs leave blank lines in their output.
+    pub fn blank(&mut self, sink: &mut Sink) {
+        match &mut self.head {
+            Some(head) if quotes_a_tool(&self.text) => head.after_blank = true,
+            _ => self.flush(sink),
+        }
+    }
+
+    fn goes_on(&self, frame: &Frame) -> bool {
+        let Some(head) = self.head.as_ref().filter(|head| !frame.headed && head.lines < MOST_LINES)
+        else {
+            return false;
+        };
+        if self.unit == "kernel" || self.text.len() > 1 << 16 {
+            return false;
+        }
+        let text = frame.message.trim_start();
+        let opens = OPENERS.iter().any(|opener| text.starts_with(opener));
+        let failed = || {
+            ["fail", "rror", "exit status"].iter().any(|word| self.text.contains(word))
+                || self.text.ends_with('<')
+        };
+        if frame.wrapped {
+            let same_stream =
+                head.wrapped && frame.unit.as_deref().unwrap_or_default() == self.unit;
+            return same_stream && (opens || head.headed) && failed();
+        }
+        let is_report = head.headed
+            || head.wrapped
+            || self.text.contains("rpc error")
+            || self.text.contains("exit status");
+        let in_tool_output =
+            !head.after_blank && (quotes_a_tool(&self.text) || frame.message.starts_with('\t'));
+        is_report && (opens || in_tool_output) && failed()
+    }
+
+    pub fn flush(&mut self, sink: &mut Sink) {
+        match self.head.take() {
+            Some(Head { event: Some(event), line, .. }) => {
+                sink.object(Object::Event(Event { message: self.text.clone(), ..event }), line);
+            }
+            Some(head) if head.wanted => sink.message(&Said {
+                text: &self.text,
+                line: head.line,
+                when: head.when,
+                host: Some(self.host.as_str()).filter(|host| !host.is_empty()),
+                unit: Some(self.unit.as_str()).filter(|unit| !unit.is_empty()),
+                logged: head.wrapped || head.headed,
+            }),
+            _ => {}
+        }
+        [&mut self.text, &mut self.host, &mut self.unit].into_iter().for_each(String::clear);
+    }
+
+    pub fn finish(&mut self, sink: &mut Sink) {
+        self.flush(sink);
+        if let Some((line, when)) = self.end.take() {
+            sink.facts.log_ends.push(Sighting { origin: sink.origin(line), when });
+        }
+    }
+}
+
+fn quotes_a_tool(message: &str) -> bool {
+    ["fsck from util-linux", "mke2fs ", "e2fsck ", "xfs_repair"]
+        .iter()
+        .any(|tool| message.contains(tool))
+}

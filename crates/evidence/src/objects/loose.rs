@@ -1,0 +1,104 @@
+//! Objects that people have edited or collectors have rewritten, and that the API would refuse.
+
+use serde_json::Value;
+
+/// A field that only one kind has.
+const SHAPES: &[(&str, &str)] = &[
+    ("/involvedObject", "Event"),
+    ("/regarding", "Event"),
+    ("/spec/attacher", "VolumeAttachment"),
+    ("/spec/persistentVolumeReclaimPolicy", "PersistentVolume"),
+    ("/spec/claimRef", "PersistentVolume"),
+    ("/spec/volumeName", "PersistentVolumeClaim"),
+    ("/spec/containers", "Pod"),
+    ("/status/containerStatuses", "Pod"),
+    ("/status/nodeInfo", "Node"),
+    ("/status/volumesAttached", "Node"),
+    ("/spec/taints", "Node"),
+    ("/spec/holderIdentity", "Lease"),
+    ("/spec/drivers", "CSINode"),
+];
+
+/// Fields that hold text, which YAML without quotes makes a number or a truth value.
+const TEXT_FIELDS: &[&str] = &[
+    "name",
+    "namespace",
+    "uid",
+    "resourceVersion",
+    "status",
+    "value",
+    "values",
+    "volumeHandle",
+    "volumeID",
+    "nodeID",
+    "nodeName",
+    "claimName",
+    "message",
+    "providerID",
+];
+const TEXT_MAPS: &[&str] = &["labels", "annotations", "nodeSelector"];
+
+pub fn kind_by_shape(object: &Value) -> Option<&'static str> {
+    SHAPES.iter().find(|(field, _)| object.pointer(field).is_some()).map(|(_, kind)| *kind)
+}
+
+/// Puts quotes back, and reads the `"null"` that Harvester writes for an empty string.
+pub fn mend(value: &mut Value) {
+    match value {
+        Value::String(text) if text == "null" => *value = Value::Null,
+        Value::Array(items) => {
+            items.iter_mut().for_each(mend);
+            items.retain(|item| !item.is_null());
+        }
+        Value::Object(fields) => {
+            for (key, field) in fields {
+                match field {
+                    Value::Object(map) if TEXT_MAPS.contains(&key.as_str()) => {
+                        map.values_mut().for_each(quote)
+                    }
+                    _ if TEXT_FIELDS.contains(&key.as_str()) => quote(field),
+                    _ => {}
+                }
+                mend(field);
+            }
+        }
+        _ => {}
+    }
+}
+
+fn quote(value: &mut Value) {
+    match value {
+        Value::Number(number) => *value = number.to_string().into(),
+        Value::Bool(truth) => *value = if *truth { "True" } else { "False" }.into(),
+        Value::Array(items) => items.iter_mut().for_each(quote),
+        _ => {}
+    }
+}
+
+/// Parses as much as is valid, and tells whether that was all.
+pub fn parse_yaml(text: &str) -> (Option<Value>, bool) {
+    let mut lines: Vec<&str> = text.lines().collect();
+    for attempt in 0..6 {
+        let options = serde_saphyr::options! {
+            strict_booleans: true,
+            with_snippet: false,
+            duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins,
+        };
+        let error = match serde_saphyr::from_str_with_options(&lines.join("\n"), options) {
+            Ok(value) => return (Some(value), attempt == 0),
+            Err(error) => error,
+        };
+        // First try without the line at fault, then without all from there on.
+        let Some(at) =
+            error.location().map(|at| (at.line() as usize).min(lines.len())).filter(|at| *at > 0)
+        else {
+            break;
+        };
+        if attempt < 3 {
+            lines.remove(at - 1);
+        } else {
+            lines.truncate(at - 1);
+        }
+    }
+    (None, false)
+}

@@ -1,0 +1,180 @@
+//! Kubernetes objects in JSON and YAML.
+
+pub mod json;
+mod loose;
+mod own;
+pub mod yaml;
+
+use std::collections::HashSet;
+
+use serde_json::Value;
+use unmoor_api::convert::Kind;
+use unmoor_model::objects::Object;
+
+use crate::layout::Place;
+use crate::sink::{Sink, listable, meta_of};
+
+/// One object's text, and its type as far as it or its list gives it.
+pub struct Item<'a> {
+    pub kind: &'a str,
+    pub api_version: &'a str,
+    pub text: &'a [u8],
+    pub line: u64,
+}
+
+/// Receives what the splitters cut out.
+pub trait Items {
+    fn json(&mut self, item: Item);
+    fn yaml(&mut self, item: Item);
+    /// A list was read to its end. `kind` is that of its items, if the list says so.
+    fn list_ended(&mut self, kind: &str);
+    /// Something at this line could not be read.
+    fn flaw(&mut self, line: u64, why: &str);
+}
+
+pub fn is_wanted(kind: &str, api_version: &str) -> bool {
+    Kind::of(api_version, kind).is_some() || own::is_own(api_version)
+}
+
+/// What is known about the document being read.
+#[derive(Default)]
+pub struct Document {
+    /// The kinds and namespaces of its objects.
+    contents: HashSet<(String, String)>,
+    last: (String, String),
+    flawed: bool,
+    /// JSON that is no Kubernetes object, with its line: a log record, or a command's output.
+    pub others: Vec<(Value, u64)>,
+}
+
+pub struct Objects<'a, 'b> {
+    pub document: &'a mut Document,
+    pub sink: &'a mut Sink<'b>,
+}
+
+impl Objects<'_, '_> {
+    /// Whether an item is worth parsing. One of any kind shows that the input is from Kubernetes.
+    fn admits(&mut self, item: &Item) -> bool {
+        self.sink.facts.recognised |= !item.kind.is_empty() && !item.api_version.is_empty();
+        item.kind.is_empty() || is_wanted(item.kind, item.api_version)
+    }
+
+    fn value(&mut self, item: &Item, mut value: Value) {
+        if item.kind.is_empty() && value["object"]["kind"].is_string() {
+            // An event of `kubectl get --watch --output-watch-events`.
+            value = value["object"].take();
+        }
+        let named = value["kind"].as_str().or(Some(item.kind).filter(|kind| !kind.is_empty()));
+        let Some(kind) = named.or_else(|| loose::kind_by_shape(&value)).map(str::to_owned) else {
+            return self.document.others.push((value, item.line));
+        };
+        let api_version = value["apiVersion"].as_str().unwrap_or(item.api_version).to_owned();
+        let read = match Kind::of(&api_version, &kind) {
+            Some(known) => {
+                loose::mend(&mut value);
+                typed(known, value.to_string().as_bytes())
+                    .map(|object| self.keep(&kind, object, item.line))
+            }
+            None if own::is_own(&api_version) => own::read(&kind, value, item.line, self.sink),
+            None => Ok(()),
+        };
+        if let Err(error) = read {
+            let why = error.to_string();
+            self.flaw(item.line, why.split(" at line ").next().unwrap_or_default());
+        }
+    }
+
+    fn keep(&mut self, kind: &str, object: Object, line: u64) {
+        let meta = meta_of(&object);
+        if meta.is_some_and(|meta| meta.name.is_empty()) {
+            return;
+        }
+        let (document, namespace) = (&mut *self.document, meta.map_or("", |meta| &meta.namespace));
+        if (kind, namespace) != (&document.last.0, &document.last.1) {
+            document.last = (kind.to_owned(), namespace.to_owned());
+            document.contents.insert(document.last.clone());
+            if let Some((kind, false)) =
+                listable(kind).filter(|_| self.sink.place == Place::WholeFolder)
+            {
+                self.sink.layout.listed_by_folder.insert(kind);
+            }
+        }
+        self.sink.object(object, line);
+    }
+}
+
+fn typed(kind: Kind, json: &[u8]) -> serde_json::Result<Object> {
+    match str::from_utf8(json) {
+        Ok(json) => kind.deserialize(&mut serde_json::Deserializer::from_str(json)),
+        Err(error) => Err(serde::de::Error::custom(error)),
+    }
+}
+
+impl Items for Objects<'_, '_> {
+    fn json(&mut self, item: Item) {
+        if !self.admits(&item) {
+            return;
+        }
+        if let Some(Ok(object)) =
+            Kind::of(item.api_version, item.kind).map(|kind| typed(kind, item.text))
+        {
+            return self.keep(item.kind, object, item.line);
+        }
+        match serde_json::from_str(&String::from_utf8_lossy(item.text)) {
+            Ok(value) => self.value(&item, value),
+            Err(_) if item.kind.is_empty() => {}
+            Err(_) => self.flaw(item.line, "an object is not valid JSON"),
+        }
+    }
+
+    fn yaml(&mut self, item: Item) {
+        let text = String::from_utf8_lossy(item.text);
+        if !self.admits(&item) || (item.kind.is_empty() && !text.contains("metadata:")) {
+            return;
+        }
+        let (value, whole) = loose::parse_yaml(&text);
+        if !whole && !item.kind.is_empty() {
+            self.flaw(item.line, "an object is not valid YAML");
+        }
+        if let Some(value) = value {
+            self.value(&item, value);
+        }
+    }
+
+    fn flaw(&mut self, line: u64, why: &str) {
+        self.document.flawed = true;
+        self.sink.layout.incomplete = true;
+        self.sink.damaged(&format!("line {line}: {why}"));
+    }
+
+    fn list_ended(&mut self, kind: &str) {
+        let (document, sink) = (&*self.document, &mut *self.sink);
+        sink.facts.recognised |= !kind.is_empty();
+        if document.flawed {
+            return;
+        }
+        let command = sink.command.clone();
+        if command.lists_all(command.kind) {
+            sink.listed(
+                command.kind,
+                Some(command.namespace.as_str()).filter(|_| !command.all_namespaces),
+            );
+        }
+        // A plain `List` may hold any choice of objects. Only the API and collectors write typed ones.
+        let whole = command.lists_all(command.kind)
+            || sink.place == Place::WholeList
+            || (!kind.is_empty() && !command.filtered);
+        if whole {
+            document
+                .contents
+                .iter()
+                .for_each(|(kind, namespace)| sink.listed(kind, Some(namespace)));
+            if document.contents.is_empty()
+                && listable(kind).is_some_and(|(_, namespaced)| !namespaced)
+                && !sink.source.contains("longhorn")
+            {
+                sink.listed(kind, None);
+            }
+        }
+    }
+}

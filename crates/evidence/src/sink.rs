@@ -1,0 +1,164 @@
+//! Where the readers of one file put what they find, and what they know about its surroundings.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use unmoor_model::evidence::{Facts, Kind, Origin, Seen, When};
+use unmoor_model::objects::{Meta, Object};
+
+use crate::layout::{Layout, Place};
+use crate::messages::{self, Line, Messages};
+use crate::text::shell::Command;
+
+/// More notes than this would bury the findings.
+const MOST_NOTES: usize = 200;
+
+pub struct Sink<'a> {
+    pub facts: &'a mut Facts,
+    pub layout: &'a mut Layout,
+    pub source: Arc<str>,
+    pub place: Place,
+    /// The command whose output is being read.
+    pub command: Command,
+    /// The machine that the text being read comes from.
+    pub node: Option<String>,
+    messages: Messages,
+}
+
+/// A message, and what its framing said.
+#[derive(Default)]
+pub struct Said<'a> {
+    pub text: &'a str,
+    pub line: u64,
+    pub when: Option<When>,
+    pub host: Option<&'a str>,
+    pub unit: Option<&'a str>,
+    pub logged: bool,
+}
+
+impl<'a> Sink<'a> {
+    pub fn new(name: &str, facts: &'a mut Facts, layout: &'a mut Layout) -> Self {
+        let (place, command) = (Place::of(name), Place::command(name));
+        let node = layout.node_of(name, facts);
+        Self {
+            facts,
+            layout,
+            source: name.into(),
+            place,
+            command,
+            node,
+            messages: Messages::default(),
+        }
+    }
+
+    pub fn origin(&self, line: u64) -> Origin {
+        Origin { source: self.source.clone(), line }
+    }
+
+    pub fn seen<T>(&mut self, fact: T, line: u64) -> Seen<T> {
+        self.facts.recognised = true;
+        Seen { fact, origin: self.origin(line) }
+    }
+
+    pub fn object(&mut self, object: Object, line: u64) {
+        let object = self.seen(object, line);
+        messages::object(object, self.facts);
+    }
+
+    pub fn message(&mut self, said: &Said) {
+        let line = Line {
+            text: said.text,
+            source: &self.source,
+            number: said.line,
+            when: said.when,
+            // A folder named after the node beats the journal's short host name.
+            host: self
+                .node
+                .as_deref()
+                .filter(|_| self.place == Place::NodeFolder)
+                .or(said.host)
+                .or(self.node.as_deref()),
+            unit: said.unit,
+            logged: said.logged,
+        };
+        self.messages.line(&line, self.facts);
+    }
+
+    pub fn typed(&mut self, text: &str, number: u64) {
+        let host = self.node.as_deref();
+        let line = Line {
+            text,
+            source: &self.source,
+            number,
+            when: None,
+            host,
+            unit: None,
+            logged: false,
+        };
+        self.messages.command(&line, self.facts);
+    }
+
+    /// Records that every object of a kind was seen, in one namespace or in all.
+    pub fn listed(&mut self, kind: &str, namespace: Option<&str>) {
+        if let Some((kind, namespaced)) = listable(kind) {
+            self.facts.listed.insert((kind, namespace.filter(|_| namespaced).map(str::to_owned)));
+        }
+    }
+
+    pub fn collected(&mut self, time: Timestamp) {
+        self.facts.clock.collected = self.facts.clock.collected.max(Some(time));
+    }
+
+    pub fn note(&mut self, text: String) {
+        note(self.facts, &self.source, text);
+    }
+
+    pub fn damaged(&mut self, why: &str) {
+        note_damage(self.facts, &self.source, why);
+    }
+}
+
+/// The kinds whose absence means something, and whether they have namespaces.
+pub fn listable(kind: &str) -> Option<(Kind, bool)> {
+    Some(match kind {
+        "Pod" => (Kind::Pod, true),
+        "PersistentVolumeClaim" => (Kind::Claim, true),
+        "Deployment" => (Kind::Workload, true),
+        "Node" => (Kind::Node, false),
+        "PersistentVolume" => (Kind::Volume, false),
+        "VolumeAttachment" => (Kind::Attachment, false),
+        "CSINode" => (Kind::CsiNode, false),
+        _ => return None,
+    })
+}
+
+pub fn meta_of(object: &Object) -> Option<&Meta> {
+    Some(match object {
+        Object::Pod(it) => &it.meta,
+        Object::Node(it) => &it.meta,
+        Object::Claim(it) => &it.meta,
+        Object::Volume(it) => &it.meta,
+        Object::Attachment(it) => &it.meta,
+        Object::Lease(it) => &it.meta,
+        Object::CsiNode(it) => &it.meta,
+        Object::Workload(it) => &it.meta,
+        Object::Machine(it) => &it.meta,
+        Object::Event(_) => return None,
+    })
+}
+
+pub fn note(facts: &mut Facts, source: &str, text: String) {
+    match facts.notes.len() {
+        ..MOST_NOTES => facts.note(source, text),
+        MOST_NOTES => facts.note(source, format!("{text}. Notes on further files are left out")),
+        _ => {}
+    }
+}
+
+/// One note for each file, however many layers notice.
+pub fn note_damage(facts: &mut Facts, source: &str, why: &str) {
+    const DAMAGED: &str = "is damaged or cut off";
+    if !facts.notes.iter().any(|note| note.source == source && note.text.starts_with(DAMAGED)) {
+        note(facts, source, format!("{DAMAGED} ({why}); what could be read of it was used"));
+    }
+}

@@ -1,0 +1,189 @@
+//! Walks folders and nested archives as streams. Paths in an archive are only ever used as labels.
+
+mod format;
+mod meter;
+mod zipped;
+
+use std::fs::File;
+use std::io::{self, BufReader, Read, Seek};
+use std::path::Path;
+
+use walkdir::WalkDir;
+
+use self::format::Format;
+pub use self::meter::Meter;
+use crate::Error;
+use crate::limits::{self, Limit};
+
+/// Receives what a walk finds.
+pub trait Visitor {
+    /// Reads a text file. An error means that it ended early.
+    fn text(&mut self, name: &str, content: &mut dyn Read) -> io::Result<()>;
+    fn damaged(&mut self, name: &str, why: &str);
+    fn skipped(&mut self, name: &str, why: &str);
+}
+
+pub struct Walk<'a> {
+    pub meter: &'a Meter,
+    pub visitor: &'a mut dyn Visitor,
+}
+
+impl Walk<'_> {
+    pub fn path(&mut self, path: &Path) -> Result<(), Error> {
+        let name = path.display().to_string();
+        let unreadable = |source| Error::Unreadable { name: name.clone(), source };
+        if !path.metadata().map_err(unreadable)?.is_dir() {
+            return self.file(&name, File::open(path).map_err(unreadable)?);
+        }
+        // Links are not followed: a sosreport's point to its own files, or out to the reader's machine.
+        let mut files = Vec::new();
+        let mut declared = 0u64;
+        for entry in WalkDir::new(path).sort_by_file_name() {
+            match entry {
+                Ok(entry) if entry.file_type().is_file() => {
+                    declared =
+                        declared.saturating_add(entry.metadata().map_or(0, |about| about.len()));
+                    files.push(entry.into_path());
+                }
+                Ok(_) => {}
+                Err(error) => self.visitor.skipped(&name, &error.to_string()),
+            }
+        }
+        self.meter.admit(declared, 0).map_err(refusal(&name))?;
+        for path in files {
+            let name = path.display().to_string();
+            match File::open(&path) {
+                Ok(file) => self.file(&name, file)?,
+                Err(error) => self.visitor.skipped(&name, &error.to_string()),
+            }
+        }
+        Ok(())
+    }
+
+    fn file(&mut self, name: &str, mut file: File) -> Result<(), Error> {
+        let size = file.metadata().ok().filter(|about| about.is_file()).map(|about| about.len());
+        if let Some(size) = size {
+            let (head, _) = read_head(&mut file);
+            file.rewind().map_err(|source| Error::Unreadable { name: name.to_owned(), source })?;
+            if Format::of(&head) == Format::Zip {
+                self.meter.admit(size, 0).map_err(refusal(name))?;
+                self.meter.add_stored(size);
+                return self.zip(name, file, 1);
+            }
+        }
+        self.stream(name, &mut file, size.unwrap_or(0), 0)
+    }
+
+    /// Reads one file of any format, which lies inside `depth` layers.
+    pub fn stream(
+        &mut self,
+        name: &str,
+        content: &mut dyn Read,
+        declared: u64,
+        depth: usize,
+    ) -> Result<(), Error> {
+        self.meter.admit(declared, depth).map_err(refusal(name))?;
+        let mut counted = self.meter.count(content, depth);
+        let (head, failure) = read_head(&mut counted);
+        let mut content = head.as_slice().chain(counted);
+        let outcome = match Format::of(&head) {
+            Format::Text => self.visitor.text(name, &mut content),
+            Format::Gzip => Ok(self.stream(
+                name,
+                &mut flate2::read::MultiGzDecoder::new(content),
+                0,
+                depth + 1,
+            )?),
+            Format::Xz => match liblzma::stream::Stream::new_stream_decoder(
+                limits::XZ_MEMORY,
+                liblzma::stream::CONCATENATED,
+            ) {
+                Ok(xz) => Ok(self.stream(
+                    name,
+                    &mut liblzma::read::XzDecoder::new_stream(content, xz),
+                    0,
+                    depth + 1,
+                )?),
+                Err(error) => Err(error.into()),
+            },
+            Format::Zstd => match zstd::Decoder::new(content) {
+                Ok(mut decoder) => Ok(self.stream(name, &mut decoder, 0, depth + 1)?),
+                Err(error) => Err(error),
+            },
+            Format::Tar => {
+                self.tar(name, &mut BufReader::with_capacity(1 << 16, content), depth + 1)?
+            }
+            Format::Zip => self.spooled_zip(name, &mut content, depth + 1)?,
+            Format::Unsupported(advice) => {
+                self.visitor.skipped(name, &format!("it is {advice}"));
+                Ok(())
+            }
+            Format::Binary => Ok(()),
+        };
+        self.meter.verdict().map_err(refusal(name))?;
+        if let Some(error) = failure.or(outcome.err()) {
+            self.visitor.damaged(name, &error.to_string());
+        }
+        Ok(())
+    }
+
+    fn tar(
+        &mut self,
+        name: &str,
+        content: &mut dyn Read,
+        depth: usize,
+    ) -> Result<io::Result<()>, Error> {
+        let mut archive = tar::Archive::new(content);
+        // Archives joined with `cat` go on after an end marker, and reading to the end checks the CRC.
+        archive.set_ignore_zeros(true);
+        let entries = match archive.entries() {
+            Ok(entries) => entries,
+            Err(error) => return Ok(Err(error)),
+        };
+        for entry in entries {
+            let mut entry = match entry {
+                Ok(entry) => entry,
+                Err(error) => return Ok(Err(error)),
+            };
+            let kind = entry.header().entry_type();
+            if kind.is_file() || kind.is_gnu_sparse() {
+                let (inner, size) = (member(name, &entry.path_bytes()), entry.size());
+                self.stream(&inner, &mut Exact { inner: &mut entry, left: size }, size, depth)?;
+            }
+        }
+        Ok(Ok(()))
+    }
+}
+
+/// A tar member, which reports an archive that ends inside it.
+struct Exact<R> {
+    inner: R,
+    left: u64,
+}
+
+impl<R: Read> Read for Exact<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let read = self.inner.read(buffer)?;
+        if read == 0 && self.left > 0 && !buffer.is_empty() {
+            return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the archive ends inside it"));
+        }
+        self.left = self.left.saturating_sub(read as u64);
+        Ok(read)
+    }
+}
+
+fn read_head(content: &mut dyn Read) -> (Vec<u8>, Option<io::Error>) {
+    let mut head = Vec::with_capacity(format::HEAD);
+    let failure = content.take(format::HEAD as u64).read_to_end(&mut head).err();
+    (head, failure)
+}
+
+/// The label of an archive's member, as if the archive were a folder.
+fn member(archive: &str, path: &[u8]) -> String {
+    let path = String::from_utf8_lossy(&path[..path.len().min(4096)]);
+    format!("{archive}/{}", path.trim_start_matches("./").trim_start_matches('/'))
+}
+
+fn refusal(name: &str) -> impl Fn(Limit) -> Error {
+    move |limit| Error::Refused { name: name.to_owned(), limit }
+}
