@@ -39,6 +39,8 @@ pub struct NodeFacts {
     pub annotations: Map,
     /// The firmware's `product_name`, `product_serial`, `product_uuid` and `board_asset_tag`.
     pub dmi: Map,
+    /// The vendor and device number of each PCI function.
+    pub pci: Vec<(u16, u16)>,
 }
 
 impl NodeFacts {
@@ -90,6 +92,7 @@ impl NodeArgs {
                 facts.dmi.insert(key.to_owned(), value.trim().to_owned());
             }
         }
+        facts.pci = pci_devices();
         if let Some(name) = &self.node_name {
             let node = api::own_node(name).await?;
             facts.name.clone_from(name);
@@ -103,4 +106,17 @@ impl NodeArgs {
         info.max_volumes = self.volume_attach_limit.or(info.max_volumes);
         Ok(info)
     }
+}
+
+fn pci_devices() -> Vec<(u16, u16)> {
+    let number = |file: std::path::PathBuf| {
+        let text = std::fs::read_to_string(file).ok()?;
+        u16::from_str_radix(text.trim().trim_start_matches("0x"), 16).ok()
+    };
+    let devices = std::fs::read_dir("/sys/bus/pci/devices").into_iter().flatten().flatten();
+    devices
+        .filter_map(|device| {
+            number(device.path().join("vendor")).zip(number(device.path().join("device")))
+        })
+        .collect()
 }

@@ -1,0 +1,251 @@
+//! Attaching and detaching. A detach is never forced.
+
+use std::collections::HashSet;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use jiff::{SignedDuration, Timestamp};
+use tokio::time::Instant;
+
+use super::client::{Ec2, Query};
+use super::disks::{Ebs, PATIENCE};
+use super::wire::{Attachment, Instance};
+use super::{is_id, node, volume_id};
+use crate::shared::{lock, wait_until};
+use crate::{Error, ErrorKind, Map, Result};
+
+/// In a volume's context: attach only once all its blocks have come from the snapshot.
+pub const WAIT_FOR_BLOCKS: &str = "blockattachuntilinitialized";
+/// An attach that has taken this long never ends, and must be withdrawn and made again.
+const STUCK_AFTER: SignedDuration = SignedDuration::from_secs(90);
+/// How long an accepted attach may stay unlisted before we conclude that EC2 dropped it.
+const LISTED_WITHIN: Duration = Duration::from_secs(30);
+
+/// The device names that attaches in flight have taken, which EC2 may not list yet.
+#[derive(Default)]
+pub struct DeviceNames(Mutex<HashSet<(String, String)>>);
+
+struct Claim<'a> {
+    names: &'a DeviceNames,
+    key: (String, String),
+}
+
+impl DeviceNames {
+    fn claim(&self, instance: &Instance) -> Result<Claim<'_>> {
+        let letters = |prefix: &'static str, first, last| {
+            (first..=last).map(move |letter: char| format!("/dev/{prefix}{letter}"))
+        };
+        // EC2 takes nothing after xvddx, and some instance types refuse xvdc*.
+        let names = [
+            letters("xvda", 'a', 'z'),
+            letters("xvdb", 'a', 'z'),
+            letters("xvdd", 'a', 'x'),
+            letters("xvd", 'b', 'z'),
+            letters("sd", 'b', 'z'),
+        ];
+        let listed = |name: &String| {
+            instance.block_device_mapping.item.iter().any(|mapping| &mapping.device_name == name)
+        };
+        let mut claimed = lock(&self.0);
+        let mut keys = names
+            .into_iter()
+            .flatten()
+            .filter(|name| !listed(name))
+            .map(|name| (instance.instance_id.clone(), name));
+        let key = keys.find(|key| claimed.insert(key.clone()));
+        let key = key.ok_or_else(|| {
+            Error::exhausted(format!("{} has no device name left", instance.instance_id))
+        })?;
+        Ok(Claim { names: self, key })
+    }
+}
+
+impl Drop for Claim<'_> {
+    fn drop(&mut self) {
+        lock(&self.names.0).remove(&self.key);
+    }
+}
+
+impl Ebs {
+    pub async fn attach_volume(&self, handle: &str, node: &str, context: &Map) -> Result<Map> {
+        if let Some(device) = handle.strip_prefix(node::NODE_LOCAL) {
+            return node_local(&self.live_instance(node).await?, &format!("/{device}"));
+        }
+        let id = volume_id(handle);
+        if context.get(WAIT_FOR_BLOCKS).is_some_and(|wait| wait == "true") {
+            self.wait_for_blocks(id).await?;
+        }
+        let (instance, present) =
+            wait_until(format!("{id} to finish detaching"), PATIENCE, || self.when_free(id, node))
+                .await?;
+        let _claims = if present { Vec::new() } else { self.request_attach(id, &instance).await? };
+        let asked = Instant::now();
+        let attached = || async move {
+            let volume = self.volume(id).await?;
+            match volume.attachment(node) {
+                Some(attachment) if attachment.status == "attached" => {
+                    Ok(Some(attachment.device.clone()))
+                }
+                Some(attachment) if is_stuck(attachment) => {
+                    request_detach(&self.ec2, id, node).await?;
+                    Err(Error::timed_out(format!(
+                        "{id} was stuck attaching to {node}; the attach is withdrawn"
+                    )))
+                }
+                None if asked.elapsed() > LISTED_WITHIN => Err(Error::failed(format!(
+                    "EC2 did not attach {id} to {node}. If it is encrypted, check that the driver may use its KMS key"
+                ))),
+                _ => Ok(None),
+            }
+        };
+        let device = wait_until(format!("{id} to attach to {node}"), PATIENCE, attached).await?;
+        Ok(Map::from([("devicePath".to_owned(), device)]))
+    }
+
+    async fn live_instance(&self, node: &str) -> Result<Instance> {
+        let instance = self.instances.one(node).await?.filter(|instance| !instance.is_going());
+        instance.ok_or_else(|| {
+            Error::not_found(format!("there is no instance {node:?} in {}", self.ec2.region()))
+        })
+    }
+
+    /// The instance, and whether it has the volume already. `None` while a detach is in the way.
+    async fn when_free(&self, id: &str, node: &str) -> Result<Option<(Instance, bool)>> {
+        let (volume, instance) = tokio::try_join!(self.volume(id), self.live_instance(node))?;
+        let (here, there) = (&volume.availability_zone, &instance.placement.availability_zone);
+        if here != there {
+            return Err(Error::precondition(format!(
+                "{id} is in {here}, and {node} is in {there}"
+            )));
+        }
+        let rivals = || {
+            volume.attachments().filter(|it| it.instance_id == node || !volume.multi_attach_enabled)
+        };
+        if rivals().any(|attachment| attachment.status == "detaching") {
+            return Ok(None);
+        }
+        if let Some(other) = rivals().find(|attachment| attachment.instance_id != node) {
+            return Err(Error::precondition(format!("{id} is attached to {}", other.instance_id)));
+        }
+        // One stale record must not pass for an attachment: if the two differ, EC2 is asked.
+        let present = volume.attachment(node).is_some()
+            && instance.mappings().any(|it| it.ebs.volume_id == id);
+        Ok(Some((instance, present)))
+    }
+
+    /// Returns the names it tried, which stay claimed until the attachment is listed.
+    async fn request_attach(&self, id: &str, instance: &Instance) -> Result<Vec<Claim<'_>>> {
+        let mut claims = Vec::new();
+        loop {
+            let claim = self.device_names.claim(instance)?;
+            let query = Query::new("AttachVolume")
+                .with("VolumeId", id)
+                .with("InstanceId", &claim.key.0)
+                .with("Device", &claim.key.1);
+            claims.push(claim);
+            match self.ec2.act(&query).await {
+                Ok(()) => return Ok(claims),
+                Err(error) if error.code == "VolumeInUse" || is_name_clash(&error) => {
+                    // After a lost reply or a restart, what is in the way is our own attach.
+                    if error.code == "VolumeInUse" {
+                        let listed = || async {
+                            Ok(Some(self.volume(id).await?)
+                                .filter(|it| it.attachments().count() > 0))
+                        };
+                        let volume =
+                            wait_until("the attachment to be listed", LISTED_WITHIN, listed)
+                                .await?;
+                        return volume
+                            .attachment(&instance.instance_id)
+                            .map(|_| claims)
+                            .ok_or(error);
+                    }
+                    if self.volume(id).await?.attachment(&instance.instance_id).is_some() {
+                        return Ok(claims);
+                    }
+                }
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
+    async fn wait_for_blocks(&self, id: &str) -> Result<()> {
+        self.volume(id).await?;
+        let loaded = || async {
+            let checks = self.checks(id).await?;
+            let loading = |check: &super::wire::Check| {
+                check.name == "initialization-state" && check.status == "initializing"
+            };
+            Ok(checks.filter(|checks| !checks.details.item.iter().any(loading)).map(drop))
+        };
+        wait_until(format!("{id} to be initialized"), PATIENCE, loaded).await
+    }
+
+    pub async fn detach_volume(&self, id: &str, node: &str) -> Result<()> {
+        if !is_id("vol-", id) || !is_id("i-", node) {
+            return Ok(());
+        }
+        // Ask before looking: a record too old to show the attachment would end the call too soon.
+        let accepted = AtomicBool::new(request_detach(&self.ec2, id, node).await?);
+        let apart = || async {
+            let volume = self.look(id).await?;
+            let Some(attachment) = volume.as_ref().and_then(|volume| volume.attachment(node))
+            else {
+                return Ok(Some(()));
+            };
+            if attachment.status == "attached" && !accepted.load(Ordering::Relaxed) {
+                accepted.store(request_detach(&self.ec2, id, node).await?, Ordering::Relaxed);
+            }
+            Ok(None)
+        };
+        wait_until(format!("{id} to detach from {node}"), PATIENCE, apart).await
+    }
+}
+
+/// `false` if EC2 found nothing that it could detach at this moment.
+pub async fn request_detach(ec2: &Ec2, id: &str, instance: &str) -> Result<bool> {
+    match ec2
+        .act(&Query::new("DetachVolume").with("VolumeId", id).with("InstanceId", instance))
+        .await
+    {
+        Ok(()) => Ok(true),
+        Err(error) if error.is(ErrorKind::NotFound) || error.code.ends_with(".Malformed") => {
+            Ok(false)
+        }
+        Err(error) if error.code == "IncorrectState" && !error.message.contains("root volume") => {
+            Ok(false)
+        }
+        Err(error) => Err(error),
+    }
+}
+
+fn is_name_clash(error: &Error) -> bool {
+    error.code == "InvalidDevice.InUse"
+        || (error.code == "InvalidParameterValue" && error.message.contains("already in use"))
+}
+
+fn is_stuck(attachment: &Attachment) -> bool {
+    attachment.status == "attaching"
+        && attachment
+            .attach_time
+            .is_some_and(|at| Timestamp::now().duration_since(at) > STUCK_AFTER)
+}
+
+/// A handle that stands for whichever volume each instance was launched with at one device name.
+fn node_local(instance: &Instance, device: &str) -> Result<Map> {
+    if device == instance.root_device_name {
+        return Err(Error::invalid(format!(
+            "{device} is the root device of {}",
+            instance.instance_id
+        )));
+    }
+    let mapping = instance.mappings().find(|mapping| mapping.device_name == device);
+    let mapping = mapping.ok_or_else(|| {
+        Error::not_found(format!("{} has no volume at {device}", instance.instance_id))
+    })?;
+    Ok(Map::from([
+        ("devicePath".into(), device.into()),
+        (node::LOCAL_VOLUME_ID.into(), mapping.ebs.volume_id.clone()),
+    ]))
+}

@@ -1,0 +1,263 @@
+//! New volumes: empty, from a snapshot, or as a copy.
+
+use std::time::Duration;
+
+use sha2::{Digest, Sha256};
+use tokio::time::{Instant, sleep};
+
+use super::client::Query;
+use super::disks::{Ebs, PATIENCE};
+use super::performance::{Performance, check_size};
+use super::{attach, node, tags, volume_id, wire};
+use crate::shared::{Params, Repeat, create_once, wait_until};
+use crate::{Error, ErrorKind, GIB, Map, NewVolume, Result, Source, Volume};
+
+const DEFAULT_SIZE: u64 = 100 * GIB;
+/// How long a new volume may stay unlisted.
+const LISTED_WITHIN: Duration = Duration::from_secs(15);
+const TOKENS: u32 = 20;
+
+struct Class<'a> {
+    performance: Performance,
+    may_raise_iops: bool,
+    encrypted: Option<bool>,
+    kms_key: Option<&'a str>,
+    initialization_rate: Option<u32>,
+    wait_for_blocks: bool,
+    tag_specs: Vec<&'a str>,
+}
+
+impl<'a> Class<'a> {
+    fn read(request: &'a NewVolume) -> Result<Self> {
+        let (mut params, mut mutable) =
+            (Params::new([&request.parameters]), Params::new([&request.mutable_parameters]));
+        let class = Self {
+            performance: Performance::read(&mut mutable)?.over(Performance::read(&mut params)?),
+            may_raise_iops: params.flag("allowAutoIOPSPerGBIncrease")?.unwrap_or_default(),
+            encrypted: params.flag("encrypted")?,
+            kms_key: params.take("kmsKeyId"),
+            initialization_rate: params.number("volumeInitializationRate")?,
+            wait_for_blocks: params.flag("blockAttachUntilInitialized")?.unwrap_or_default(),
+            tag_specs: [
+                params.take_prefixed("tagSpecification"),
+                mutable.take_prefixed("tagSpecification"),
+            ]
+            .concat(),
+        };
+        // Old classes still carry the first two, and a new volume has no tags to delete.
+        let _ignored = (
+            params.take("fsType"),
+            params.take("blockExpress"),
+            mutable.take_prefixed("tagDeletion"),
+        );
+        params.finish()?;
+        mutable.finish()?;
+        if request.access.multi_node && class.kind() != "io2" {
+            return Err(Error::invalid(
+                "only io2 volumes can be attached to several nodes: set the parameter type to io2",
+            ));
+        }
+        Ok(class)
+    }
+
+    fn kind(&self) -> &'static str {
+        self.performance.kind.unwrap_or("gp3")
+    }
+}
+
+impl Ebs {
+    pub async fn create_volume(&self, request: &NewVolume) -> Result<Volume> {
+        let class = Class::read(request)?;
+        let mut tags = tags::for_new(
+            &self.args,
+            tags::VOLUME_NAME,
+            &request.name,
+            &class.tag_specs,
+            &request.parameters,
+        )?;
+        tags.extend(class.performance.tags());
+        let create = || async {
+            let query = self.creation(request, &class).await?.tag_new("volume", &tags);
+            self.send_with_token(request, query).await
+        };
+        let id = create_once(|| self.existing(request), create).await?;
+        let mut volume = self.when_ready(&id).await?;
+        volume.source.clone_from(&request.source);
+        if class.wait_for_blocks {
+            volume.context = Map::from([(attach::WAIT_FOR_BLOCKS.into(), "true".into())]);
+        }
+        Ok(volume)
+    }
+
+    /// The id of the volume that has this name, provided that it meets the request.
+    async fn existing(&self, request: &NewVolume) -> Result<Option<String>> {
+        let mut named = self.volumes_by_name.all(&request.name).await?;
+        named.retain(|volume| !volume.is_going());
+        if let [first, second, ..] = &named[..] {
+            let (name, first, second) = (&request.name, &first.volume_id, &second.volume_id);
+            return Err(Error::failed(format!(
+                "{first} and {second} are both named {name}: delete the unused one"
+            )));
+        }
+        let Some(found) = named.pop() else { return Ok(None) };
+        let reachable = is_allowed(request, &found)
+            && (found.multi_attach_enabled || !request.access.multi_node);
+        let found = Volume::from(found);
+        let source = request.source.clone().map(|source| match source {
+            Source::Volume(handle) => Source::Volume(volume_id(&handle).to_owned()),
+            snapshot => snapshot,
+        });
+        if !request.size.contains(found.bytes) || found.source != source || !reachable {
+            return Err(Error::already_exists(format!(
+                "{} exists as {} ({} GiB), with another size, source, zone or access mode",
+                request.name,
+                found.id,
+                found.bytes / GIB
+            )));
+        }
+        Ok(Some(found.id))
+    }
+
+    async fn creation(&self, request: &NewVolume, class: &Class<'_>) -> Result<Query> {
+        let (query, bytes) = match &request.source {
+            None => (self.fresh(request, class).await?, request.size.fit(GIB, DEFAULT_SIZE)?),
+            Some(Source::Snapshot(id)) => {
+                let snapshot = self.snapshots.one(id).await?;
+                let snapshot = snapshot
+                    .ok_or_else(|| Error::not_found(format!("there is no snapshot {id:?}")))?;
+                let query = self.fresh(request, class).await?.with("SnapshotId", id);
+                let bytes =
+                    request.size.fit_source(GIB, snapshot.volume_size.saturating_mul(GIB))?;
+                (query.maybe("VolumeInitializationRate", class.initialization_rate), bytes)
+            }
+            Some(Source::Volume(handle)) => {
+                let source = self.volume(volume_id(handle)).await?;
+                (
+                    copy_of(&source, request, class)?,
+                    request.size.fit_source(GIB, source.size.saturating_mul(GIB))?,
+                )
+            }
+        };
+        let gib = check_size(class.kind(), bytes)?;
+        Ok(query
+            .with("Size", gib)
+            .with("VolumeType", class.kind())
+            .maybe("Iops", class.performance.iops_at(class.kind(), gib, class.may_raise_iops))
+            .maybe("Throughput", class.performance.throughput)
+            .maybe("MultiAttachEnabled", request.access.multi_node.then_some(true)))
+    }
+
+    async fn fresh(&self, request: &NewVolume, class: &Class<'_>) -> Result<Query> {
+        let encrypted = class.encrypted == Some(true) || class.kms_key.is_some();
+        let query = Query::new("CreateVolume")
+            .maybe("Encrypted", encrypted.then_some(true))
+            .maybe("KmsKeyId", class.kms_key);
+        if let Some((zone, segments)) =
+            request.topology.candidates().find_map(|it| Some((node::zone_in(it)?, it)))
+        {
+            return Ok(query
+                .with("AvailabilityZone", zone)
+                .maybe("OutpostArn", node::outpost_in(segments)));
+        }
+        if let Some(id) =
+            request.topology.candidates().find_map(|it| it.get("topology.k8s.aws/zone-id"))
+        {
+            return Ok(query.with("AvailabilityZoneId", id));
+        }
+        let zones = Query::new("DescribeAvailabilityZones")
+            .filter("zone-type", &["availability-zone"])
+            .filter("state", &["available"]);
+        let zones: wire::Listing<wire::Zone> = self.ec2.call(&zones, Repeat::Safe).await?;
+        // The first and not a random one, so that a retry asks for the same.
+        let zone = zones.set.item.into_iter().map(|zone| zone.zone_name).min();
+        Ok(query.with(
+            "AvailabilityZone",
+            zone.ok_or_else(|| Error::exhausted("the region has no available zone"))?,
+        ))
+    }
+
+    /// Uses the EBS driver's tokens, so that a create which it began is finished and not repeated.
+    /// A token is spent once its volume is deleted; the next one is that of `NAME-2`, and so on.
+    async fn send_with_token(&self, request: &NewVolume, query: Query) -> Result<String> {
+        for n in 1..=TOKENS {
+            let seed = if n == 1 { request.name.clone() } else { format!("{}-{n}", request.name) };
+            let query = query.clone().with("ClientToken", hex::encode(Sha256::digest(seed)));
+            let made = match request.source {
+                Some(Source::Volume(_)) => {
+                    let copies = self
+                        .ec2
+                        .call::<wire::Listing<wire::Volume>>(&query, Repeat::IfRefused)
+                        .await;
+                    copies.map(|mut copies| copies.set.item.pop().unwrap_or_default())
+                }
+                _ => self.ec2.call::<wire::Volume>(&query, Repeat::IfRefused).await,
+            };
+            match made {
+                Ok(volume) if volume.volume_id.is_empty() => {
+                    return Err(Error::failed("EC2's reply names no volume"));
+                }
+                Ok(volume) if volume.is_going() => {}
+                Ok(volume) => return Ok(volume.volume_id),
+                Err(error) if error.is(ErrorKind::AlreadyExists) => {
+                    // Or the token's volume lives, was asked for differently, and is not listed yet.
+                    sleep(Duration::from_secs(2)).await;
+                    if let Some(id) = self.existing(request).await? {
+                        return Ok(id);
+                    }
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Err(Error::failed(format!(
+            "{} has been created and lost {TOKENS} times: make a new claim",
+            request.name
+        )))
+    }
+
+    async fn when_ready(&self, id: &str) -> Result<Volume> {
+        let made = Instant::now();
+        let ready = || async move {
+            match self.look(id).await? {
+                Some(volume) if volume.status == "error" => {
+                    Err(Error::failed(format!("EBS failed to create {id}: delete it")))
+                }
+                Some(volume) => Ok((volume.status != "creating").then(|| volume.into())),
+                None if made.elapsed() < LISTED_WITHIN => Ok(None),
+                None => Err(Error::timed_out(format!(
+                    "EC2 accepted {id} and does not list it. It deletes a new volume whose kmsKeyId is wrong or not permitted"
+                ))),
+            }
+        };
+        wait_until(format!("{id} to become available"), PATIENCE, ready).await
+    }
+}
+
+/// Whether a volume lies in a place that the request permits.
+fn is_allowed(request: &NewVolume, volume: &wire::Volume) -> bool {
+    let mut zones = request.topology.requisite.iter().filter_map(node::zone_in).peekable();
+    zones.peek().is_none() || zones.any(|zone| zone == volume.availability_zone)
+}
+
+/// A copy has its source's zone and key.
+fn copy_of(source: &wire::Volume, request: &NewVolume, class: &Class) -> Result<Query> {
+    let id = &source.volume_id;
+    if !is_allowed(request, source) {
+        return Err(Error::exhausted(format!(
+            "a clone of {id} can only be made in {}",
+            source.availability_zone
+        )));
+    }
+    if !source.encrypted {
+        return Err(Error::invalid(format!(
+            "EBS clones only encrypted volumes, and {id} is not: restore a snapshot of it"
+        )));
+    }
+    if class.encrypted == Some(false)
+        || class.kms_key.is_some_and(|key| !source.kms_key_id.ends_with(key))
+    {
+        return Err(Error::invalid(format!(
+            "a clone keeps the encryption of {id}: change the class's encrypted or kmsKeyId"
+        )));
+    }
+    Ok(Query::new("CopyVolumes").with("SourceVolumeId", id))
+}

@@ -1,0 +1,225 @@
+//! EBS behind the `Disks` trait, with the batched look-ups that all its operations share.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+use super::attach::DeviceNames;
+use super::client::{Ec2, Query};
+use super::wire::{self, Listed};
+use super::{DiskArgs, is_id, node, tags, volume_id};
+use crate::shared::{Batcher, wait_until};
+use crate::{
+    Access, Capabilities, Disks, Error, ErrorKind, GIB, Map, NewSnapshot, NewVolume, Page,
+    PageRequest, Result, SizeRange, Snapshot, SnapshotFilter, Source, Volume,
+};
+
+/// How long a change may take before the caller is told to ask again.
+pub const PATIENCE: Duration = Duration::from_secs(120);
+
+/// Everything that has a key, such as the volumes that carry one name.
+pub struct Lookup<T>(Batcher<Vec<T>>);
+
+impl<T: Listed + Clone + Send + 'static> Lookup<T> {
+    fn new(ec2: &Arc<Ec2>, filter: impl Into<Arc<str>>, key: fn(&T) -> Option<&str>) -> Self {
+        let (ec2, filter) = (ec2.clone(), filter.into());
+        Self(Batcher::new(move |keys| {
+            let (ec2, filter) = (ec2.clone(), filter.clone());
+            async move {
+                let mut found = HashMap::<_, Vec<T>>::new();
+                for item in ec2.find::<T>(&filter, &keys).await? {
+                    found.entry(key(&item).unwrap_or_default().to_owned()).or_default().push(item);
+                }
+                Ok(found)
+            }
+        }))
+    }
+
+    pub async fn all(&self, key: &str) -> Result<Vec<T>> {
+        // EC2 refuses a longer filter value, which would fail the others in the batch.
+        if key.is_empty() || key.len() > 255 {
+            return Ok(Vec::new());
+        }
+        Ok(self.0.get(key).await?.unwrap_or_default())
+    }
+
+    pub async fn one(&self, key: &str) -> Result<Option<T>> {
+        Ok(self.all(key).await?.pop())
+    }
+}
+
+pub struct Ebs {
+    pub ec2: Arc<Ec2>,
+    pub args: DiskArgs,
+    pub device_names: DeviceNames,
+    pub instances: Lookup<wire::Instance>,
+    pub volumes_by_name: Lookup<wire::Volume>,
+    pub modifications: Lookup<wire::Modification>,
+    pub snapshots: Lookup<wire::Snapshot>,
+    pub snapshots_by_name: Lookup<wire::Snapshot>,
+    volumes: Lookup<wire::Volume>,
+    checks: Batcher<wire::Checks>,
+}
+
+impl Ebs {
+    pub fn new(ec2: Arc<Ec2>, args: DiskArgs) -> Self {
+        let by_tag = |key| format!("tag:{key}");
+        let client = ec2.clone();
+        Self {
+            args,
+            device_names: DeviceNames::default(),
+            instances: Lookup::new(&ec2, "instance-id", |it| Some(&it.instance_id)),
+            volumes: Lookup::new(&ec2, "volume-id", |it| Some(&it.volume_id)),
+            volumes_by_name: Lookup::new(&ec2, by_tag(tags::VOLUME_NAME), |it| {
+                it.tag_set.get(tags::VOLUME_NAME)
+            }),
+            modifications: Lookup::new(&ec2, "volume-id", |it| Some(&it.volume_id)),
+            snapshots: Lookup::new(&ec2, "snapshot-id", |it| Some(&it.snapshot_id)),
+            snapshots_by_name: Lookup::new(&ec2, by_tag(tags::SNAPSHOT_NAME), |it| {
+                it.tag_set.get(tags::SNAPSHOT_NAME)
+            }),
+            checks: Batcher::new(move |ids| status_checks(client.clone(), ids)),
+            ec2,
+        }
+    }
+
+    /// `None` once it is being deleted.
+    pub async fn look(&self, id: &str) -> Result<Option<wire::Volume>> {
+        Ok(self.volumes.one(id).await?.filter(|volume| !volume.is_going()))
+    }
+
+    pub async fn volume(&self, id: &str) -> Result<wire::Volume> {
+        let missing =
+            || Error::not_found(format!("there is no volume {id:?} in {}", self.ec2.region()));
+        self.look(id).await?.ok_or_else(missing)
+    }
+
+    pub async fn checks(&self, id: &str) -> Result<Option<wire::Checks>> {
+        self.checks.get(id).await
+    }
+}
+
+/// This call has no filter by volume, and takes no page size beside a list of ids.
+async fn status_checks(ec2: Arc<Ec2>, ids: Vec<String>) -> Result<HashMap<String, wire::Checks>> {
+    let query = Query::new(wire::VolumeStatus::ACTION).list("VolumeId", ids);
+    let (found, _) =
+        wire::VolumeStatus::unpack(ec2.call(&query, crate::shared::Repeat::IfRefused).await?);
+    Ok(found.into_iter().map(|status| (status.volume_id, status.volume_status)).collect())
+}
+
+impl From<wire::Volume> for Volume {
+    fn from(volume: wire::Volume) -> Self {
+        Self {
+            bytes: volume.size.saturating_mul(GIB),
+            context: Map::new(),
+            topology: vec![node::topology_of(&volume.availability_zone, &volume.outpost_arn)],
+            attached_to: volume
+                .attachments()
+                .map(|attachment| attachment.instance_id.clone())
+                .collect(),
+            problem: (volume.status == "error")
+                .then(|| "EBS has lost the volume's hardware (state error)".into()),
+            source: match (volume.source_volume_id, volume.snapshot_id) {
+                (id, _) if !id.is_empty() => Some(Source::Volume(id)),
+                (_, id) if !id.is_empty() => Some(Source::Snapshot(id)),
+                _ => None,
+            },
+            id: volume.volume_id,
+        }
+    }
+}
+
+#[async_trait]
+impl Disks for Ebs {
+    fn capabilities(&self) -> Capabilities {
+        Capabilities {
+            snapshots: true,
+            clones: true,
+            resize: true,
+            resize_online: true,
+            modify: true,
+            multi_attach: true,
+            topology: true,
+        }
+    }
+
+    async fn check(&self) -> Result<()> {
+        self.look("vol-00000000000000000").await.map(drop)
+    }
+
+    async fn create(&self, request: &NewVolume) -> Result<Volume> {
+        self.create_volume(request).await
+    }
+
+    async fn delete(&self, volume: &str) -> Result<()> {
+        let id = volume_id(volume);
+        if !is_id("vol-", id) {
+            return Ok(());
+        }
+        match self.ec2.act(&Query::new("DeleteVolume").with("VolumeId", id)).await {
+            Err(error) if error.is(ErrorKind::NotFound) || error.code.ends_with(".Malformed") => {}
+            Err(error) if error.code == "IncorrectState" && error.message.contains("deleting") => {}
+            result => result?,
+        }
+        let gone = || async { Ok(self.look(id).await?.is_none().then_some(())) };
+        wait_until(format!("{id} to be deleted"), PATIENCE, gone).await
+    }
+
+    async fn attach(&self, volume: &str, node: &str, _: Access, context: &Map) -> Result<Map> {
+        self.attach_volume(volume, node, context).await
+    }
+
+    async fn detach(&self, volume: &str, node: &str) -> Result<()> {
+        self.detach_volume(volume_id(volume), node).await
+    }
+
+    async fn get(&self, volume: &str) -> Result<Volume> {
+        let mut volume = Volume::from(self.volume(volume_id(volume)).await?);
+        if !volume.attached_to.is_empty() {
+            match self.checks(&volume.id).await {
+                Ok(Some(checks)) if checks.status == "impaired" => {
+                    volume.problem = Some(
+                        "EBS reports the volume as impaired, and may have stopped its I/O".into(),
+                    );
+                }
+                Ok(_) => {}
+                Err(error) => tracing::debug!(%error, "the volume's status checks are unknown"),
+            }
+        }
+        Ok(volume)
+    }
+
+    async fn list(&self, page: &PageRequest) -> Result<Page<Volume>> {
+        let query = Query::new(wire::Volume::ACTION)
+            .filter("tag-key", &tags::OF_KUBERNETES_VOLUMES)
+            .filter("status", &["creating", "available", "in-use", "error"]);
+        let page = self.ec2.csi_page::<wire::Volume>(query, page).await?;
+        Ok(Page { items: page.items.into_iter().map(Volume::from).collect(), next: page.next })
+    }
+
+    async fn resize(&self, volume: &str, size: SizeRange) -> Result<u64> {
+        self.resize_volume(volume_id(volume), size).await
+    }
+
+    async fn modify(&self, volume: &str, parameters: &Map) -> Result<()> {
+        self.modify_volume(volume_id(volume), parameters).await
+    }
+
+    async fn create_snapshot(&self, request: &NewSnapshot) -> Result<Snapshot> {
+        self.take_snapshot(request).await
+    }
+
+    async fn delete_snapshot(&self, snapshot: &str) -> Result<()> {
+        self.remove_snapshot(snapshot).await
+    }
+
+    async fn list_snapshots(
+        &self,
+        filter: &SnapshotFilter,
+        page: &PageRequest,
+    ) -> Result<Page<Snapshot>> {
+        self.snapshot_page(filter, page).await
+    }
+}
