@@ -10,8 +10,7 @@ pub fn run(shell: &Shell) -> Result<()> {
     shell.set_var("AWS_EC2_METADATA_DISABLED", "true");
     shell.set_var("KUBECONFIG", "/dev/null");
 
-    cmd!(shell, "cargo fmt --all --check").run()?;
-    cmd!(shell, "cargo clippy --locked --workspace --all-targets -- --deny warnings").run()?;
+    crate::lint::run(shell)?;
     cmd!(shell, "cargo test --locked --workspace --no-fail-fast").run()?;
     let scenarios = crate::lab::command(shell, &["ci-scenarios".to_owned()])?.status()?;
     ensure!(scenarios.success(), "the scenarios failed");

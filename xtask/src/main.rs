@@ -3,6 +3,7 @@
 
 mod ci;
 mod lab;
+mod lint;
 
 use std::process::ExitCode;
 
@@ -14,6 +15,7 @@ Usage: cargo xtask COMMAND
 
   demo [--vm]          power a machine off and watch its volume move
   ci                   lints, tests and the quick scenarios
+  lint                 the lints alone; needs no root
   full [--vm]          every contract and scenario, with controls
   scenario NAME [--provider NAME] [--vm] [--control] [--json]
   contract PROVIDER    one provider against its simulator
@@ -37,6 +39,7 @@ fn run(args: &[String]) -> Result<ExitCode> {
             return lab::hand_over(&shell, args);
         }
         ["ci"] => ci::run(&shell)?,
+        ["lint"] => lint::run(&shell)?,
         ["dist"] => cmd!(shell, "cargo run --quiet --package dist").quiet().run()?,
         [] | ["help" | "--help" | "-h"] => println!("{USAGE}"),
         _ => bail!("no such command: {}\n\n{USAGE}", args.join(" ")),

@@ -1,0 +1,61 @@
+//! `cargo xtask lint`: every check that runs no code of ours.
+
+use anyhow::{Result, ensure};
+use xshell::{Shell, cmd};
+
+pub fn run(shell: &Shell) -> Result<()> {
+    cmd!(shell, "cargo fmt --all --check").run()?;
+    pure_crates_stay_pure(shell)?;
+    other_languages(shell)?;
+    cmd!(shell, "cargo clippy --locked --workspace --all-targets -- --deny warnings").run()?;
+    Ok(())
+}
+
+/// The rules and planners can be tested as tables only while they cannot reach the outside.
+fn pure_crates_stay_pure(shell: &Shell) -> Result<()> {
+    for pure in ["model", "api", "plan", "diagnose"] {
+        let manifest = shell.read_file(format!("crates/{pure}/Cargo.toml"))?;
+        let built_in = manifest.split("[dev-dependencies]").next().unwrap_or_default();
+        for io in [
+            "tokio",
+            "kube",
+            "reqwest",
+            "rustix",
+            "unmoor-cluster",
+            "unmoor-host",
+            "unmoor-providers",
+        ] {
+            let used = built_in.lines().any(|line| line.split(['.', ' ']).next() == Some(io));
+            ensure!(!used, "crates/{pure} does no I/O, and must not depend on {io}");
+        }
+    }
+    Ok(())
+}
+
+fn other_languages(shell: &Shell) -> Result<()> {
+    let packages = ["actionlint=1.7", "cargo-deny=0.19", "prometheus=2", "shellcheck=0.11"];
+    let bin = lab_tools::conda("linters", &packages)?;
+    cmd!(shell, "{bin}/cargo-deny --log-level error check licenses bans").run()?;
+    cmd!(shell, "{bin}/actionlint -shellcheck {bin}/shellcheck .github/workflows/ci.yaml").run()?;
+    cmd!(shell, "{bin}/promtool test rules deploy/tests/alerts.yaml").run()?;
+    let scripts = sources(shell, "*.sh")?;
+    cmd!(shell, "{bin}/shellcheck .ci/run {scripts...}").run()?;
+
+    let helm = lab_tools::helm()?;
+    let everything = "csi.enabled=true,csi.snapshots=true,monitoring.serviceMonitor=true,\
+                      monitoring.alerts=true,monitoring.dashboard=true";
+    cmd!(shell, "{helm} lint --quiet --strict deploy/chart --set {everything}").run()?;
+
+    let python = &sources(shell, "*.py")?;
+    let bin = lab_tools::pip("python-linters", &["ruff==0.14.*", "mypy==1.18.*"])?;
+    cmd!(shell, "{bin}/ruff check --no-cache {python...}").run()?;
+    cmd!(shell, "{bin}/ruff format --no-cache --check {python...}").run()?;
+    cmd!(shell, "{bin}/mypy --strict --cache-dir target/mypy {python...}").run()?;
+    Ok(())
+}
+
+fn sources(shell: &Shell, pattern: &str) -> Result<Vec<String>> {
+    let listed =
+        cmd!(shell, "git ls-files --cached --others --exclude-standard {pattern}").read()?;
+    Ok(listed.lines().map(str::to_owned).collect())
+}
