@@ -1,0 +1,58 @@
+//! What a lab is made of.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use lab_clouds::Provider;
+
+use crate::wait::secs;
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// Where logs and bundles go. It is emptied of nothing, and kept.
+    pub logs: PathBuf,
+    /// Shown on each line of the timeline, where several labs run at once.
+    pub label: String,
+    pub provider: Provider,
+    pub vm: bool,
+    /// They are called `node-1`, `node-2` and so on, and lie in one zone.
+    pub nodes: usize,
+    /// How long a pod may take to write again before it counts as stuck.
+    pub patience: Duration,
+    /// Apply the chart's CRDs, service accounts, RBAC and policies.
+    pub chart: bool,
+    /// Each as for `helm --set`.
+    pub chart_values: Vec<String>,
+    /// Run the driver's controller with the sidecars, and create the StorageClass [`crate::CLASS`].
+    pub controller: bool,
+    /// Run our driver as the service `driver` on each node.
+    pub node_driver: bool,
+    /// Run the driver under the name of the platform's own.
+    pub vendor_name: bool,
+    /// More programs of the host's that guests must have, at the same paths.
+    pub programs: Vec<PathBuf>,
+}
+
+impl Config {
+    pub fn new(logs: PathBuf, provider: Provider, vm: bool) -> Self {
+        Self {
+            logs,
+            label: String::new(),
+            provider,
+            vm,
+            nodes: if vm { 2 } else { 3 },
+            patience: secs(if vm { 420 } else { 180 }),
+            chart: true,
+            chart_values: Vec::new(),
+            controller: true,
+            node_driver: true,
+            vendor_name: false,
+            programs: Vec::new(),
+        }
+    }
+
+    /// For one of several labs in a scenario.
+    pub fn labelled(self, label: &str) -> Self {
+        Self { logs: self.logs.join(label), label: label.to_owned(), ..self }
+    }
+}

@@ -1,0 +1,6 @@
+//! The doctor on a live cluster.
+
+use crate::table::{Benchmark, Scenario};
+
+pub const SCENARIOS: &[Scenario] = &[];
+pub const BENCHMARKS: &[Benchmark] = &[];

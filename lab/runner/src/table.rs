@@ -1,0 +1,70 @@
+//! How a scenario or a benchmark is described to the runner.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use futures::future::LocalBoxFuture;
+use lab_rig::{Config, Harm, Provider, Verdict, secs};
+
+/// The providers that have disks as well as power.
+pub const CLOUDS: &[Provider] =
+    &[Provider::Aws, Provider::Openstack, Provider::Vsphere, Provider::Kubevirt];
+
+pub struct Scenario {
+    pub name: &'static str,
+    /// The providers that it runs with. The first is the default.
+    pub providers: &'static [Provider],
+    /// On light nodes, and on guests.
+    pub light: bool,
+    pub vm: bool,
+    /// The harm that `--control` must show, if it has a control.
+    pub control: Option<Harm>,
+    /// About how many seconds it takes, if CI runs it: on light nodes, with its first provider.
+    pub ci: Option<u32>,
+    /// An error means that the lab did not start.
+    pub run: fn(Run) -> LocalBoxFuture<'static, Result<Verdict>>,
+}
+
+impl Scenario {
+    /// On light nodes with aws, with no control, and not in CI.
+    pub const fn new(
+        name: &'static str,
+        run: fn(Run) -> LocalBoxFuture<'static, Result<Verdict>>,
+    ) -> Self {
+        let providers = &[Provider::Aws];
+        Self { name, providers, light: true, vm: false, control: None, ci: None, run }
+    }
+}
+
+pub type Figures = BTreeMap<String, f64>;
+
+pub struct Benchmark {
+    pub name: &'static str,
+    pub run: fn(Run) -> LocalBoxFuture<'static, Result<Figures>>,
+}
+
+/// What the user asked for. It runs in the lab's private namespaces.
+#[derive(Clone)]
+pub struct Run {
+    pub provider: Provider,
+    pub vm: bool,
+    /// Swap unmoor for what people have today.
+    pub control: bool,
+    /// An existing folder, which is kept unless all goes as it should.
+    pub logs: PathBuf,
+}
+
+impl Run {
+    /// A control gets less patience: long enough for Kubernetes to find a node NotReady and act.
+    pub fn config(&self) -> Config {
+        let config = Config::new(self.logs.clone(), self.provider, self.vm);
+        let patience = if self.control && !self.vm { secs(80) } else { config.patience };
+        Config { patience, ..config }
+    }
+}
+
+pub fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    (values[(values.len() - 1) / 2] + values[values.len() / 2]) / 2.0
+}
