@@ -4,7 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 use unmoor_model::report::{Mounted, Pod, Record, Standing, Target, Volume};
 
 use super::action::{Action, Place, Unmounted, Unused, Vacant};
-use super::{Fault, KUBELET_RETRY, LINGER, Planner, Repair, SETTLE, Wait, is_dead, is_gone, later};
+use super::{Fault, KUBELET_RETRY, LINGER, Pace, Planner, Repair, SETTLE, Wait, is_dead, is_gone, later};
 
 /// Two of the kubelet's retries, and a little for the call itself.
 const DECOY_LIFE: SignedDuration = SignedDuration::from_secs(2 * KUBELET_RETRY.as_secs() + 6);
@@ -21,7 +21,7 @@ impl Planner<'_> {
         let place = Place::Volume { pod: pod.uid.clone(), name: volume.name.clone() };
         let (fault, next) = match (&volume.target, Unused::pod(pod)) {
             (Target::Decoy { placed }, _) => {
-                (Fault::UnpublishNotIdempotent, self.decoy_in_place(pod, &place, *placed))
+                (Fault::UnpublishNotIdempotent, self.decoy_in_place(pod, volume, &place, *placed))
             }
             (_, Err(wait)) => (fault_in_use(pod, volume)?, Err(wait)),
             (target, Ok(unused)) => {
@@ -35,13 +35,22 @@ impl Planner<'_> {
         Some(Repair { fault, place, next })
     }
 
-    fn decoy_in_place(&self, pod: &Pod, place: &Place, placed: Timestamp) -> Next {
+    fn decoy_in_place(&self, pod: &Pod, volume: &Volume, place: &Place, placed: Timestamp) -> Next {
         let until = later(placed, DECOY_LIFE);
-        let is_wanted = !matches!(pod.standing, Standing::Starting | Standing::Live);
+        let is_wanted = !matches!(pod.standing, Standing::Starting | Standing::Live) && !self.is_forgotten(pod, volume);
         if is_wanted && self.now < until {
             return Err(Wait::DriverExpected { until });
         }
         Ok(Action::withdraw_decoy(place.clone()))
+    }
+
+    /// Removing a folder that the kubelet still tracks makes it fail for ever on the missing
+    /// record. It unstages a volume only after its last unpublish, so a volume that should have a
+    /// staging folder and has none is one that it has finished with.
+    fn is_forgotten(&self, pod: &Pod, volume: &Volume) -> bool {
+        is_gone(pod)
+            && !volume.identity().is_some_and(|identity| identity.ephemeral)
+            && self.report.staging_of(volume).is_none()
     }
 }
 
@@ -96,7 +105,7 @@ impl Site<'_> {
 
     fn unmounted(&self) -> (Fault, Next) {
         let volume = self.volume;
-        let is_forgotten = is_gone(self.pod) && !self.kubelet_may_track_it();
+        let is_forgotten = self.planner.is_forgotten(self.pod, volume);
         if volume.record.identity().is_none() {
             return if is_forgotten && volume.record == Record::Missing {
                 (Fault::OrphanPodDir, self.remove_orphan())
@@ -123,15 +132,6 @@ impl Site<'_> {
         }
     }
 
-    /// Removing a folder that the kubelet still tracks makes it fail for ever on the missing
-    /// record. It unstages a volume only after its last unpublish, so a volume that should have a
-    /// staging folder and has none is one that it has finished with.
-    fn kubelet_may_track_it(&self) -> bool {
-        let volume = self.volume;
-        volume.identity().is_some_and(|identity| identity.ephemeral)
-            || self.planner.report.staging_of(volume).is_some()
-    }
-
     fn has_sub_paths(&self) -> bool {
         let first = |path: &str| path.split('/').next() == Some(&self.volume.name);
         self.pod.sub_paths.iter().any(|sub_path| first(&sub_path.path))
@@ -154,8 +154,8 @@ impl Site<'_> {
     fn unmount_for_absent(&self, driver: String, mounted: &Mounted) -> Next {
         self.after(LINGER)?;
         match self.planner.pace {
-            super::Pace::Asked => self.unmount(mounted),
-            super::Pace::Patient => Err(Wait::DriverAbsent { driver }),
+            Pace::Asked => self.unmount(mounted),
+            Pace::Patient => Err(Wait::DriverAbsent { driver }),
         }
     }
 
@@ -166,7 +166,8 @@ impl Site<'_> {
     }
 
     fn place_decoy(&self) -> Next {
-        self.after(SETTLE)?;
+        // After a stack the driver has usually said "done", and only the unstage is outstanding.
+        self.after(if self.volume.was_stacked { KUBELET_RETRY + SETTLE } else { SETTLE })?;
         Ok(Action::place_decoy(self.place.clone(), self.unused, Unmounted::target(self.volume)?))
     }
 

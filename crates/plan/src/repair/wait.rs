@@ -46,6 +46,11 @@ pub enum Wait {
 }
 
 impl Wait {
+    /// The repair has been made, and only the kubelet's next retry is missing.
+    pub fn is_progress(&self) -> bool {
+        matches!(self, Self::DriverExpected { .. })
+    }
+
     /// When the wait ends by itself, if it does.
     pub fn until(&self) -> Option<Timestamp> {
         match self {

@@ -1,0 +1,158 @@
+//! Carries out one proved action.
+//!
+//! Only four calls here remove anything: `umount2` without `MNT_DETACH`, `rmdir`, and `unlink` of
+//! the kubelet's record or of an empty file that it made as a mount point. The kernel itself refuses
+//! each of them on a path that is in use or holds data, whatever changed since the last look.
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::path::Path;
+
+use jiff::Timestamp;
+use rustix::fs::{AtFlags, Mode, OFlags, fsync, mkdirat, openat, renameat, unlinkat};
+use rustix::io::Errno;
+use rustix::mount::{MountFlags, UnmountFlags, mount};
+use unmoor_model::kubelet::{VOL_DATA, VolData, attachment_name};
+use unmoor_model::report::{DECOY_SOURCE_PREFIX, Identity, Target};
+use unmoor_plan::repair::{Action, Place, Step};
+
+use super::folder::Folder;
+use super::mounts::Mounts;
+use super::scan::{CSI_VOLUMES, MAX_RECORD_BYTES};
+
+/// Where a damaged record is kept, under the kubelet's folder, when it is replaced.
+const KEPT_RECORDS: &str = "unmoor-damaged-records";
+const NEW_RECORD: &str = ".vol_data.json.unmoor";
+
+pub fn execute(root: &str, node: &str, action: &Action, now: Timestamp) -> io::Result<()> {
+    let path = action.place().to_string();
+    let (folder, name) = path.rsplit_once('/').unwrap_or_default();
+    let root_folder = Folder::open(Path::new(root))?;
+    // The kubelet got there first.
+    let Some(parent) = root_folder.enter(folder)? else { return Ok(()) };
+    match (action.step(), action.place()) {
+        (Step::Unmount { layers }, Place::SubPath { .. }) => {
+            unmount(&parent, name, *layers)?;
+            remove_if_empty(&parent, name)
+        }
+        (Step::Unmount { layers }, _) => unmount(&parent, name, *layers),
+        (Step::WithdrawDecoy, _) => unmount(&parent, name, 1),
+        (Step::PlaceDecoy, Place::Volume { pod, name: volume }) => {
+            place_decoy(&parent, name, now)?;
+            check_decoy(root, pod, volume, &parent)
+        }
+        (Step::RebuildRecord(identity), Place::Volume { pod, name: volume }) => {
+            keep_damaged_record(&root_folder, &parent, &format!("{pod}-{volume}.json"))?;
+            write_record(&parent, &record(identity, volume, node))
+        }
+        (Step::RemoveOrphan, Place::Volume { pod, name: volume }) => {
+            // The target goes first: if it is not empty, the record must stay.
+            unless_gone(unlinkat(&parent, name, AtFlags::REMOVEDIR))?;
+            for file in [NEW_RECORD, VOL_DATA] {
+                unless_gone(unlinkat(&parent, file, AtFlags::empty()))?;
+            }
+            let volumes = root_folder.enter(&format!("pods/{pod}/{CSI_VOLUMES}"))?;
+            volumes.map_or(Ok(()), |it| unless_gone(unlinkat(&it, volume, AtFlags::REMOVEDIR)))
+        }
+        (_, Place::SubPath { .. } | Place::Staged { .. }) => {
+            Err(io::Error::other("that step applies only to a pod's volume"))
+        }
+    }
+}
+
+fn unmount(parent: &Folder, name: &str, layers: u32) -> io::Result<()> {
+    let path = parent.pinned_path().join(name);
+    for _ in 0..layers {
+        match rustix::mount::unmount(&path, UnmountFlags::NOFOLLOW) {
+            Ok(()) => {}
+            Err(Errno::INVAL | Errno::NOENT) => break,
+            Err(errno) => return Err(errno.into()),
+        }
+    }
+    Ok(())
+}
+
+/// The kubelet makes an empty folder or an empty file to bind a subPath on.
+fn remove_if_empty(parent: &Folder, name: &str) -> io::Result<()> {
+    match unlinkat(parent, name, AtFlags::REMOVEDIR) {
+        Err(Errno::NOTDIR) => match parent.file(name)? {
+            Some(file) if file.metadata()?.len() > 0 => {
+                Err(io::Error::other("the file beneath the mount is not empty, and was kept"))
+            }
+            _ => unless_gone(unlinkat(parent, name, AtFlags::empty())),
+        },
+        outcome => unless_gone(outcome),
+    }
+}
+
+fn place_decoy(parent: &Folder, name: &str, now: Timestamp) -> io::Result<()> {
+    let target = make_folder(parent, name)?;
+    if !target.is_empty()? {
+        return Err(io::Error::other("the folder is no longer empty"));
+    }
+    let source = format!("{DECOY_SOURCE_PREFIX}{}", now.as_second());
+    let flags = MountFlags::RDONLY | MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
+    Ok(mount(source, target.pinned_path(), "tmpfs", flags, c"size=4k,mode=0500")?)
+}
+
+/// Such a driver deletes recursively after its one unmount, so nothing may lie beneath the tmpfs.
+fn check_decoy(root: &str, pod: &str, volume: &str, parent: &Folder) -> io::Result<()> {
+    let mounts = Mounts::read(root)?;
+    let path = format!("{CSI_VOLUMES}/{volume}/mount");
+    let Some(tree) = mounts.pods.get(pod) else { return Ok(()) };
+    if matches!(tree.target(&path), Some(Target::Mounted(_))) && tree.has_decoy_on_top(&path) {
+        unmount(parent, "mount", 1)?;
+        return Err(io::Error::other("another mount appeared there, so the tmpfs was taken back"));
+    }
+    Ok(())
+}
+
+fn record(identity: &Identity, volume: &str, node: &str) -> VolData {
+    VolData {
+        spec_vol_id: volume.to_owned(),
+        volume_handle: identity.handle.clone(),
+        driver_name: identity.driver.clone(),
+        node_name: node.to_owned(),
+        attachment_id: attachment_name(&identity.handle, &identity.driver, node),
+        volume_lifecycle_mode: "Persistent".to_owned(),
+    }
+}
+
+/// Any other file in the volume's own folder would stop the kubelet from removing that.
+fn keep_damaged_record(root: &Folder, volume: &Folder, name: &str) -> io::Result<()> {
+    let mut damaged = Vec::new();
+    if let Some(file) = volume.file(VOL_DATA)? {
+        file.take(MAX_RECORD_BYTES).read_to_end(&mut damaged)?;
+    }
+    if damaged.is_empty() {
+        return Ok(());
+    }
+    write_file(&make_folder(root, KEPT_RECORDS)?, name, &damaged)
+}
+
+fn write_record(volume: &Folder, data: &VolData) -> io::Result<()> {
+    write_file(volume, NEW_RECORD, &serde_json::to_vec(data)?)?;
+    renameat(volume, NEW_RECORD, volume, VOL_DATA)?;
+    Ok(fsync(volume)?)
+}
+
+fn write_file(folder: &Folder, name: &str, content: &[u8]) -> io::Result<()> {
+    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    let mut file = File::from(openat(folder, name, flags, Mode::from_raw_mode(0o644))?);
+    file.write_all(content)?;
+    file.sync_all()
+}
+
+fn make_folder(parent: &Folder, name: &str) -> io::Result<Folder> {
+    match mkdirat(parent, name, Mode::from_raw_mode(0o750)) {
+        Ok(()) | Err(Errno::EXIST) => parent.enter(name)?.ok_or_else(|| Errno::NOENT.into()),
+        Err(errno) => Err(errno.into()),
+    }
+}
+
+fn unless_gone(outcome: rustix::io::Result<()>) -> io::Result<()> {
+    match outcome {
+        Ok(()) | Err(Errno::NOENT) => Ok(()),
+        Err(errno) => Err(errno.into()),
+    }
+}

@@ -1,0 +1,152 @@
+//! The agent's loop: wake, look, repair, answer, publish.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::ensure;
+use jiff::Timestamp;
+use tokio::sync::Notify;
+use tokio::time::{sleep, timeout};
+use unmoor_api::node_report::{Answer, Status};
+use unmoor_cluster::Cluster;
+use unmoor_model::report::Standing;
+use unmoor_plan::repair::{Pace, Place, Repair};
+use unmoor_telemetry::{Health, Telemetry};
+
+use crate::keeper::{Keeper, NEEDS_PROPAGATION};
+use crate::live::Live;
+use crate::publisher::Publisher;
+use crate::runtime::Runtime;
+use crate::{Config, KubeletRoot, Mode, changes, metrics};
+
+/// The least time between two rounds, which also bounds the writes to the API.
+const PAUSE: Duration = Duration::from_secs(1);
+/// Nothing announces a container's exit, a process closing a file, or a disk falling silent.
+const WHILE_TERMINATING: Duration = Duration::from_secs(5);
+const WHILE_STUCK: Duration = Duration::from_secs(15);
+const AT_REST: Duration = Duration::from_secs(30);
+
+/// Runs until the process is told to stop.
+pub async fn run(config: Config, cluster: Cluster, telemetry: Telemetry) -> anyhow::Result<()> {
+    let Config { mode, node_name: node, .. } = &config;
+    let in_pod = std::env::var_os("KUBERNETES_SERVICE_HOST").is_some();
+    let root = KubeletRoot::open(&config.kubelet_root, in_pod)?;
+    ensure!(root.can_repair || *mode == Mode::Observe, NEEDS_PROPAGATION);
+
+    let changed = Arc::new(Notify::new());
+    changes::watch(&root.path, changed.clone())?;
+    let publisher = Publisher::start(cluster.clone(), node, &changed).await?;
+    let runtime = Runtime { socket: config.runtime_endpoint.clone(), in_pod };
+    let live = Live::start(cluster, node, runtime, &changed);
+    tracing::info!(node, mode = mode.name(), kubelet_root = root.path, "the agent is starting");
+    let stored = publisher.written().cloned().unwrap_or_default();
+    let mut agent = Agent {
+        keeper: Keeper::new(live, root, node, Some(stored.report)),
+        publisher,
+        mode: *mode,
+        answers: stored.answers,
+        announced: HashSet::new(),
+    };
+    telemetry.shutdown.run_until_cancelled(agent.serve(&changed, &telemetry.health)).await;
+    agent.keeper.withdraw_decoys().await
+}
+
+struct Agent {
+    keeper: Keeper<Live>,
+    publisher: Publisher,
+    mode: Mode,
+    answers: BTreeMap<String, Answer>,
+    /// What has been logged, so that each state is logged once.
+    announced: HashSet<(Place, String)>,
+}
+
+impl Agent {
+    async fn serve(&mut self, changed: &Notify, health: &Health) {
+        self.keeper.witnesses.listed().await;
+        loop {
+            let outcome = self.round().await;
+            health.set_ready(outcome.is_ok());
+            let rest = outcome.unwrap_or_else(|error| {
+                tracing::warn!(error = format!("{error:#}"), "the report is not up to date");
+                WHILE_TERMINATING
+            });
+            return_free_memory();
+            sleep(PAUSE).await;
+            let _ = timeout(rest.saturating_sub(PAUSE), changed.notified()).await;
+        }
+    }
+
+    /// Returns how long to rest if nothing changes.
+    async fn round(&mut self) -> anyhow::Result<Duration> {
+        self.keeper.round(self.mode).await?;
+        self.answer_requests().await?;
+        let repairs = self.keeper.repairs(Pace::Patient);
+        let rest = self.rest(&repairs);
+        let stuck: Vec<_> = repairs.into_iter().filter(Repair::is_stuck).collect();
+        self.announce(&stuck);
+        let status = Status {
+            mode: self.mode.name().to_owned(),
+            changed: None,
+            stuck: stuck.len(),
+            report: self.keeper.report().clone(),
+            answers: self.answers.clone(),
+        };
+        self.publisher.publish(status).await?;
+        Ok(rest)
+    }
+
+    async fn answer_requests(&mut self) -> anyhow::Result<()> {
+        let requests = self.publisher.requests();
+        self.answers.retain(|key, _| requests.contains_key(key));
+        for (key, request) in requests {
+            if !self.answers.contains_key(&key) && Timestamp::now() < request.expires {
+                let answer = self.keeper.answer(&request).await?;
+                self.answers.insert(key, answer);
+            }
+        }
+        Ok(())
+    }
+
+    fn announce(&mut self, stuck: &[Repair]) {
+        metrics::stuck(stuck);
+        let logged = std::mem::take(&mut self.announced);
+        for Repair { fault, place, next } in stuck {
+            let next = match next {
+                Ok(action) => format!("would {action}"),
+                Err(wait) => wait.to_string(),
+            };
+            let state = (place.clone(), next);
+            if !logged.contains(&state) {
+                tracing::info!(fault = fault.id(), %place, next = state.1, "a teardown is stuck");
+            }
+            self.announced.insert(state);
+        }
+    }
+
+    fn rest(&self, repairs: &[Repair]) -> Duration {
+        if !self.keeper.due(self.mode).is_empty() {
+            return WHILE_TERMINATING.min(2 * PAUSE);
+        }
+        let mut pods = self.keeper.report().pods.iter();
+        let periodic = if pods.any(|pod| pod.standing == Standing::Terminating) {
+            WHILE_TERMINATING
+        } else if repairs.is_empty() {
+            AT_REST
+        } else {
+            WHILE_STUCK
+        };
+        let now = Timestamp::now();
+        let ends = repairs.iter().filter_map(|repair| repair.next.as_ref().err()?.until());
+        ends.map(|end| now.duration_until(end).try_into().unwrap_or_default()).fold(periodic, Ord::min)
+    }
+}
+
+/// A list of pods or a large report takes megabytes for a moment, which glibc would keep for good.
+fn return_free_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: malloc_trim takes no pointer, and only releases pages that hold no allocation.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
