@@ -53,7 +53,9 @@ fn carry_over_pod(last: &Pod, pod: &mut Pod, now: Timestamp) {
 fn staging_in_use(report: &Report) -> HashSet<String> {
     let mut folders = HashSet::new();
     for pod in &report.pods {
-        for volume in pod.volumes.iter().filter(|it| !pod.has_ended() || it.target.mounted().is_some()) {
+        for volume in
+            pod.volumes.iter().filter(|it| !pod.has_ended() || it.target.mounted().is_some())
+        {
             folders.insert(format!("pv/{}", volume.name));
             folders.extend(volume.identity().map(|identity| identity.staging_folder()));
         }

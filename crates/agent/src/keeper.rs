@@ -83,8 +83,9 @@ impl<W: Witnesses> Keeper<W> {
     /// The places where `mode` has a step to take now.
     pub(crate) fn due(&self, mode: Mode) -> Vec<Place> {
         let now = self.witnesses.now();
-        let is_resting =
-            |place: &Place| self.failed.get(place).is_some_and(|at| now.duration_since(*at) < RETRY_AFTER);
+        let is_resting = |place: &Place| {
+            self.failed.get(place).is_some_and(|at| now.duration_since(*at) < RETRY_AFTER)
+        };
         let repairs = self.repairs(Pace::Patient).into_iter();
         let allowed = repairs.filter(|it| it.next.as_ref().is_ok_and(|action| mode.allows(action)));
         allowed.map(|repair| repair.place).filter(|place| !is_resting(place)).collect()
@@ -102,10 +103,12 @@ impl<W: Witnesses> Keeper<W> {
                 let action = repair.next.as_ref().ok().filter(|it| may_follow(&taken, it))?;
                 Some((repair.fault, action.clone()))
             }) else {
-                let waits = repairs.iter().filter_map(|it| Some((&it.place, it.next.as_ref().err()?)));
+                let waits =
+                    repairs.iter().filter_map(|it| Some((&it.place, it.next.as_ref().err()?)));
                 let waits = waits.filter(|(_, wait)| !wait.is_progress());
                 answer.refused = waits.map(|(place, wait)| format!("{place}: {wait}")).collect();
-                answer.pods = request.pods.iter().filter_map(|it| self.report.pod(it).cloned()).collect();
+                answer.pods =
+                    request.pods.iter().filter_map(|it| self.report.pod(it).cloned()).collect();
                 return Ok(answer);
             };
             match self.carry_out(fault, action.clone()).await {
@@ -139,7 +142,7 @@ impl<W: Witnesses> Keeper<W> {
         testimony.join(&mut report);
         self.identify_lost_volumes(&mut report).await;
         let now = self.witnesses.now();
-        history::carry_over(&self.report, &mut report, now.round(jiff::Unit::Second)?);
+        history::carry_over(&self.report, &mut report, Timestamp::from_second(now.as_second())?);
 
         let idle_since = if depth == Depth::Proof { Timestamp::MAX } else { now - IDLE_AFTER };
         let examiner = self.examiner.clone();
@@ -166,7 +169,7 @@ impl<W: Witnesses> Keeper<W> {
     /// Returns the error, if there was one.
     async fn carry_out(&mut self, fault: Fault, action: Action) -> Option<String> {
         let (place, now) = (action.place().clone(), self.witnesses.now());
-        let error = self.execute(action.clone(), now).await.err().map(|error| error.to_string());
+        let error = self.execute(action.clone(), now).await.err().map(|error| format!("{error:#}"));
         self.failed.retain(|_, at| now.duration_since(*at) < RETRY_AFTER);
         if error.is_some() {
             self.failed.insert(place.clone(), now);
@@ -179,14 +182,12 @@ impl<W: Witnesses> Keeper<W> {
         error
     }
 
-    async fn execute(&mut self, action: Action, now: Timestamp) -> std::io::Result<()> {
-        if !self.root.can_repair {
-            return Err(std::io::Error::other(NEEDS_PROPAGATION));
-        }
+    async fn execute(&mut self, action: Action, now: Timestamp) -> anyhow::Result<()> {
+        anyhow::ensure!(self.root.can_repair, NEEDS_PROPAGATION);
         self.executors.retain(|_, worker| worker.is_busy());
         let (root, node) = (self.root.path.clone(), self.node.clone());
         let worker = self.executors.entry(action.place().clone()).or_default();
-        worker.run(STEP_DEADLINE, move || node::execute(&root, &node, &action, now)).await
+        worker.run(STEP_DEADLINE, move || Ok(node::execute(&root, &node, &action, now))).await?
     }
 
     fn note_withdrawal(&mut self, place: &Place, now: Timestamp) {

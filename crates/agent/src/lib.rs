@@ -37,7 +37,7 @@ pub struct Config {
     /// The kubelet's --root-dir, at the same path as on the node
     #[arg(long, value_name = "DIR", default_value = unmoor_model::kubelet::DEFAULT_ROOT)]
     pub kubelet_root: PathBuf,
-    /// The container runtime's CRI socket [default: that of k3s, k0s, MicroK8s, CRI-O, cri-dockerd
+    /// The CRI socket, by its path on the node [default: that of k3s, k0s, MicroK8s, CRI-O, cri-dockerd
     /// or containerd, whichever exists]
     #[arg(long, value_name = "unix:///PATH", value_parser = socket_path)]
     pub runtime_endpoint: Option<PathBuf>,

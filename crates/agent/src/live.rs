@@ -1,13 +1,15 @@
 //! The witnesses of a real node: the Kubernetes API and the container runtime.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::Value;
 use tokio::sync::Notify;
 use unmoor_cluster::{Cluster, Collection, Error, Event, Subject};
+use unmoor_model::objects::IGNORE_LABEL;
 use unmoor_model::report::{Identity, Standing};
 
 use crate::mirror::{self, Mirror};
@@ -22,23 +24,36 @@ pub struct Live {
     runtime: Runtime,
     pods: Mirror<ApiPod>,
     drivers: Mirror<Vec<String>>,
+    ignored_nodes: Mirror<()>,
+    ignored_namespaces: Mirror<()>,
 }
 
 impl Live {
     pub fn start(cluster: Cluster, node: &str, runtime: Runtime, changed: &Arc<Notify>) -> Self {
-        let own = CSI_NODES.with_fields(format!("metadata.name={node}"));
+        let own = |objects: Collection| objects.with_fields(format!("metadata.name={node}"));
+        let ignored = |objects: Collection| {
+            mirror::follow(
+                cluster.watch(objects.with_labels(IGNORE_LABEL)),
+                read_name,
+                changed.clone(),
+            )
+        };
         Self {
             pods: mirror::follow(cluster.watch(pods_on(node)), read_pod, changed.clone()),
-            drivers: mirror::follow(cluster.watch(own), read_drivers, changed.clone()),
+            drivers: mirror::follow(cluster.watch(own(CSI_NODES)), read_drivers, changed.clone()),
+            ignored_nodes: ignored(own(Collection::NODES)),
+            ignored_namespaces: ignored(Collection::NAMESPACES),
             node: node.to_owned(),
             cluster,
             runtime,
         }
     }
 
-    /// Returns once the node's pods have been listed.
+    /// Returns once the node's pods, and what must be left alone, have been listed.
     pub async fn listed(&mut self) {
         let _ = self.pods.wait_for(Option::is_some).await;
+        let _ = self.ignored_nodes.wait_for(Option::is_some).await;
+        let _ = self.ignored_namespaces.wait_for(Option::is_some).await;
     }
 
     async fn list_pods(&self) -> Result<BTreeMap<String, ApiPod>, Error> {
@@ -76,18 +91,30 @@ impl Witnesses for Live {
     async fn testimony(&mut self, depth: Depth) -> Testimony {
         let api = match depth {
             Depth::Proof => self.list_pods().await.map_err(|error| error.to_string()),
-            Depth::Routine => self.pods.borrow().clone().ok_or("the pods are not listed yet".into()),
+            Depth::Routine => {
+                self.pods.borrow().clone().ok_or("the pods are not listed yet".into())
+            }
         };
         let runtime = self.runtime.pods().await.map_err(|error| error.to_string());
         let drivers = self.drivers.borrow().as_ref().and_then(|it| it.get(&self.node).cloned());
-        Testimony { api, runtime, drivers }
+        let names = |mirror: &Mirror<()>| -> BTreeSet<_> {
+            mirror.borrow().iter().flat_map(BTreeMap::keys).cloned().collect()
+        };
+        let node_is_ignored = !names(&self.ignored_nodes).is_empty();
+        let ignored_namespaces = names(&self.ignored_namespaces);
+        Testimony { api, runtime, drivers, node_is_ignored, ignored_namespaces }
     }
 
     async fn persistent_volume(&mut self, name: &str) -> Option<Identity> {
         let volume = self.cluster.get::<Value>(&Collection::VOLUMES.object(name)).await;
-        let volume = volume.inspect_err(|error| tracing::warn!(%error, "cannot read a volume")).ok()??;
+        let volume =
+            volume.inspect_err(|error| tracing::warn!(%error, "cannot read a volume")).ok()??;
         let field = |name: &str| Some(volume["spec"]["csi"][name].as_str()?.to_owned());
-        Some(Identity { driver: field("driver")?, handle: field("volumeHandle")?, ephemeral: false })
+        Some(Identity {
+            driver: field("driver")?,
+            handle: field("volumeHandle")?,
+            ephemeral: false,
+        })
     }
 
     /// The Event goes on the pod, or on the Node if the pod or its namespace is gone.
@@ -115,7 +142,8 @@ impl Witnesses for Live {
             }
         }
         // `kubectl describe node` finds Events whose UID is the node's name, as the kubelet's have.
-        self.publish(subject("Node", None, &self.node, &self.node), error.is_some(), &message).await;
+        self.publish(subject("Node", None, &self.node, &self.node), error.is_some(), &message)
+            .await;
     }
 }
 
@@ -125,7 +153,7 @@ fn pods_on(node: &str) -> Collection {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct PodObject {
+struct Object {
     metadata: Metadata,
     status: PodStatus,
 }
@@ -137,6 +165,7 @@ struct Metadata {
     name: String,
     uid: String,
     deletion_timestamp: Option<String>,
+    labels: BTreeMap<String, IgnoredAny>,
     annotations: Annotations,
 }
 
@@ -154,7 +183,7 @@ struct PodStatus {
 }
 
 fn read_pod(json: &str) -> serde_json::Result<(String, ApiPod)> {
-    let PodObject { metadata, status } = serde_json::from_str(json)?;
+    let Object { metadata, status } = serde_json::from_str(json)?;
     let mirror_of = metadata.annotations.mirror_of;
     let standing = match &*status.phase {
         // Deleting a mirror does nothing to the static pod.
@@ -164,8 +193,13 @@ fn read_pod(json: &str) -> serde_json::Result<(String, ApiPod)> {
         "Pending" | "" => Standing::Starting,
         _ => Standing::Live,
     };
-    let pod = ApiPod { namespace: metadata.namespace, name: metadata.name, standing };
+    let ignored = metadata.labels.contains_key(IGNORE_LABEL);
+    let pod = ApiPod { namespace: metadata.namespace, name: metadata.name, standing, ignored };
     Ok((mirror_of.unwrap_or(metadata.uid), pod))
+}
+
+fn read_name(json: &str) -> serde_json::Result<(String, ())> {
+    Ok((serde_json::from_str::<Object>(json)?.metadata.name, ()))
 }
 
 fn read_drivers(json: &str) -> serde_json::Result<(String, Vec<String>)> {
@@ -190,7 +224,11 @@ mod tests {
             (json!({"uid": "u"}), "Running", ("u", Standing::Live)),
             (json!({"uid": "u"}), "Unknown", ("u", Standing::Live)),
             (json!({"uid": "u"}), "Failed", ("u", Standing::Finished)),
-            (json!({"uid": "u", "deletionTimestamp": deleted}), "Running", ("u", Standing::Terminating)),
+            (
+                json!({"uid": "u", "deletionTimestamp": deleted}),
+                "Running",
+                ("u", Standing::Terminating),
+            ),
             (
                 json!({"uid": "u", "deletionTimestamp": deleted, "annotations": mirror}),
                 "Running",

@@ -51,7 +51,11 @@ pub fn follow<T: PartialEq + Send + Sync + 'static>(
     mirror
 }
 
-fn store<T: PartialEq>(objects: Option<&mut BTreeMap<String, T>>, key: String, new: Option<T>) -> bool {
+fn store<T: PartialEq>(
+    objects: Option<&mut BTreeMap<String, T>>,
+    key: String,
+    new: Option<T>,
+) -> bool {
     let Some(objects) = objects.filter(|it| it.get(&key) != new.as_ref()) else { return false };
     match new {
         Some(value) => objects.insert(key, value),

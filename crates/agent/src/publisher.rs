@@ -30,7 +30,11 @@ struct Asked {
 }
 
 impl Publisher {
-    pub async fn start(cluster: Cluster, node: &str, changed: &Arc<Notify>) -> anyhow::Result<Self> {
+    pub async fn start(
+        cluster: Cluster,
+        node: &str,
+        changed: &Arc<Notify>,
+    ) -> anyhow::Result<Self> {
         let stored = cluster.get::<Value>(&Collection::NODE_REPORTS.object(node)).await?;
         // A report that another version wrote is simply replaced.
         let stored = stored.and_then(|stored| NodeReport::deserialize(stored).ok());

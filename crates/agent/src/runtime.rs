@@ -35,10 +35,12 @@ pub struct Runtime {
 
 impl Runtime {
     pub async fn pods(&self) -> anyhow::Result<BTreeMap<String, RuntimePod>> {
-        let usual = || USUAL_SOCKETS.iter().map(Path::new).find(|socket| socket.exists());
-        let socket = (self.socket.as_deref().or_else(|| usual()))
+        let usual = || USUAL_SOCKETS.iter().map(Path::new).find(|it| self.reach(it).exists());
+        let socket = (self.socket.as_deref().or_else(usual))
             .context("found no container runtime's socket; set --runtime-endpoint")?;
-        let listed = tokio::time::timeout(DEADLINE, list(socket)).await.map_err(anyhow::Error::from);
+        let listed = tokio::time::timeout(DEADLINE, list(&self.reach(socket)))
+            .await
+            .map_err(anyhow::Error::from);
         let pods = listed.flatten().map_err(|error| {
             let (socket, cause) = (socket.display(), error.root_cause());
             anyhow::anyhow!("the container runtime at {socket} does not answer: {cause}")
@@ -49,6 +51,17 @@ impl Runtime {
             socket.display()
         );
         Ok(pods)
+    }
+
+    /// A pod with `hostPID` reaches the node's sockets through its first process, with no mount.
+    fn reach(&self, socket: &Path) -> PathBuf {
+        if !self.in_pod {
+            return socket.to_owned();
+        }
+        // /var/run is an absolute link to /run, which would lead back into the container.
+        let socket =
+            socket.strip_prefix("/var").ok().filter(|it| it.starts_with("run")).unwrap_or(socket);
+        Path::new("/proc/1/root").join(socket.strip_prefix("/").unwrap_or(socket))
     }
 }
 
@@ -116,7 +129,10 @@ mod tests {
             ],
         );
         let running: Vec<_> = pods.iter().map(|(uid, pod)| (uid.as_str(), pod.running)).collect();
-        assert_eq!(running, [("done", 0), ("restarting", 1), ("unsure", 1), ("without-sandbox", 1)]);
+        assert_eq!(
+            running,
+            [("done", 0), ("restarting", 1), ("unsure", 1), ("without-sandbox", 1)]
+        );
     }
 
     #[tokio::test]

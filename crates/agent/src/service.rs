@@ -138,7 +138,8 @@ impl Agent {
         };
         let now = Timestamp::now();
         let ends = repairs.iter().filter_map(|repair| repair.next.as_ref().err()?.until());
-        ends.map(|end| now.duration_until(end).try_into().unwrap_or_default()).fold(periodic, Ord::min)
+        ends.map(|end| now.duration_until(end).try_into().unwrap_or_default())
+            .fold(periodic, Ord::min)
     }
 }
 

@@ -1,6 +1,6 @@
 //! What the API and the container runtime say, and how that joins the node's own view.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use unmoor_model::report::{Identity, Pod, Report, Standing};
@@ -29,6 +29,8 @@ pub struct Testimony {
     pub api: Result<BTreeMap<String, ApiPod>, String>,
     pub runtime: Result<BTreeMap<String, RuntimePod>, String>,
     pub drivers: Option<Vec<String>>,
+    pub node_is_ignored: bool,
+    pub ignored_namespaces: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -36,6 +38,7 @@ pub struct ApiPod {
     pub namespace: String,
     pub name: String,
     pub standing: Standing,
+    pub ignored: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -61,7 +64,8 @@ impl Testimony {
         let mut pods: BTreeMap<_, _> = scanned.into_iter().map(|it| (it.uid.clone(), it)).collect();
         let running = || self.runtime.iter().flatten().filter(|(_, pod)| pod.running > 0);
         // With the wrong folder, every pod would seem to have no mounts.
-        let is_wrong_root = running().count() > 1 && !running().any(|(uid, _)| pods.contains_key(uid));
+        let is_wrong_root =
+            running().count() > 1 && !running().any(|(uid, _)| pods.contains_key(uid));
         let wrong_root = is_wrong_root.then(|| {
             format!("no running pod has a folder in {}: check --kubelet-root", report.kubelet_root)
         });
@@ -79,7 +83,10 @@ impl Testimony {
         }
         report.pods = pods.into_values().collect();
         report.drivers = self.drivers;
-        report.problems.extend([self.api.err(), self.runtime.err(), wrong_root].into_iter().flatten());
+        report.ignored = self.node_is_ignored;
+        report
+            .problems
+            .extend([self.api.err(), self.runtime.err(), wrong_root].into_iter().flatten());
     }
 
     fn describe(&self, pod: &mut Pod) {
@@ -91,12 +98,13 @@ impl Testimony {
         match self.api.as_ref().map(|pods| pods.get(&pod.uid)) {
             Ok(Some(known)) => {
                 (pod.namespace, pod.name) = (known.namespace.clone(), known.name.clone());
-                pod.standing = known.standing;
+                (pod.standing, pod.ignored) = (known.standing, known.ignored);
             }
             Ok(None) if is_static(&pod.uid) => pod.standing = Standing::Live,
             Ok(None) => pod.standing = Standing::Gone,
             Err(_) => pod.standing = Standing::Unknown,
         }
+        pod.ignored |= self.node_is_ignored || self.ignored_namespaces.contains(&pod.namespace);
     }
 }
 

@@ -33,7 +33,10 @@ impl Worker {
             drop(token);
             let _ = sender.send(outcome);
         })?;
-        tokio::time::timeout(deadline, answer).await.map_err(|_| hung())?.map_err(io::Error::other)?
+        tokio::time::timeout(deadline, answer)
+            .await
+            .map_err(|_| hung())?
+            .map_err(io::Error::other)?
     }
 }
 

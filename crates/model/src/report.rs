@@ -19,6 +19,9 @@ pub struct Report {
     pub kubelet_root: String,
     /// The device that holds the kubelet's own folder, as `major:minor`.
     pub root_device: String,
+    /// The Node is labelled `unmoor.io/ignore`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub ignored: bool,
     /// The CSI drivers registered on the node. `None` if that is unknown.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub drivers: Option<Vec<String>>,
@@ -65,6 +68,9 @@ pub struct Pod {
     #[serde(skip_serializing_if = "String::is_empty")]
     pub name: String,
     pub standing: Standing,
+    /// The pod, its namespace or its Node is labelled `unmoor.io/ignore`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub ignored: bool,
     /// Containers that have not exited, and sandboxes that are up. `None` if the runtime did not
     /// answer.
     #[serde(skip_serializing_if = "Option::is_none")]

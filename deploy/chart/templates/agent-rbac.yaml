@@ -11,12 +11,13 @@ kind: ClusterRole
 metadata:
   name: {{ $name }}
 rules:
+  # Nodes and namespaces are watched for the label unmoor.io/ignore.
   - apiGroups: [""]
-    resources: [pods]
+    resources: [pods, nodes, namespaces]
     verbs: [get, list, watch]
-  # The Node owns its report. A PersistentVolume is read to rebuild a lost vol_data.json.
+  # To rebuild a lost vol_data.json.
   - apiGroups: [""]
-    resources: [nodes, persistentvolumes]
+    resources: [persistentvolumes]
     verbs: [get]
   - apiGroups: [storage.k8s.io]
     resources: [csinodes]

@@ -39,9 +39,10 @@ impl Devices {
     }
 }
 
+/// Leaves out virtio's `serial`: reading that asks the disk, which may be the one that hangs.
 fn serial(folder: &Path) -> String {
     let disk = if folder.join("partition").exists() { folder.join("..") } else { folder.into() };
-    let files = ["device/serial", "serial", "device/wwid", "wwid", "dm/uuid", "loop/backing_file"];
+    let files = ["device/serial", "device/wwid", "wwid", "dm/uuid", "loop/backing_file"];
     let marks = files.iter().filter_map(|file| fs::read_to_string(disk.join(file)).ok());
     marks.map(|mark| mark.trim().to_owned()).find(|mark| !mark.is_empty()).unwrap_or_default()
 }

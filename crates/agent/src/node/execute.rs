@@ -1,17 +1,19 @@
 //! Carries out one proved action.
 //!
-//! Only four calls here remove anything: `umount2` without `MNT_DETACH`, `rmdir`, and `unlink` of
-//! the kubelet's record or of an empty file that it made as a mount point. The kernel itself refuses
-//! each of them on a path that is in use or holds data, whatever changed since the last look.
+//! Nothing is removed here but by an unmount that is not lazy, by `rmdir`, and by `unlink` of the
+//! kubelet's record or of an empty file that it made as a mount point. So the kernel itself refuses a
+//! mount that is in use or a folder that holds data, whatever has changed since the last look.
 
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::path::Path;
 
+use anyhow::{bail, ensure};
 use jiff::Timestamp;
 use rustix::fs::{AtFlags, Mode, OFlags, fsync, mkdirat, openat, renameat, unlinkat};
 use rustix::io::Errno;
-use rustix::mount::{MountFlags, UnmountFlags, mount};
+use rustix::mount::{MountFlags, mount};
+use unmoor_host::Removal;
 use unmoor_model::kubelet::{VOL_DATA, VolData, attachment_name};
 use unmoor_model::report::{DECOY_SOURCE_PREFIX, Identity, Target};
 use unmoor_plan::repair::{Action, Place, Step};
@@ -24,65 +26,57 @@ use super::scan::{CSI_VOLUMES, MAX_RECORD_BYTES};
 const KEPT_RECORDS: &str = "unmoor-damaged-records";
 const NEW_RECORD: &str = ".vol_data.json.unmoor";
 
-pub fn execute(root: &str, node: &str, action: &Action, now: Timestamp) -> io::Result<()> {
+pub fn execute(root: &str, node: &str, action: &Action, now: Timestamp) -> anyhow::Result<()> {
     let path = action.place().to_string();
     let (folder, name) = path.rsplit_once('/').unwrap_or_default();
     let root_folder = Folder::open(Path::new(root))?;
-    // The kubelet got there first.
-    let Some(parent) = root_folder.enter(folder)? else { return Ok(()) };
+    let beneath =
+        |path: &str| unmoor_host::Place::beneath(root.as_ref(), &Path::new(root).join(path));
+    // Without its folder, the kubelet got there first.
+    let Some((parent, target)) = root_folder.enter(folder)?.zip(beneath(&path)?) else {
+        return Ok(());
+    };
     match (action.step(), action.place()) {
-        (Step::Unmount { layers }, Place::SubPath { .. }) => {
-            unmount(&parent, name, *layers)?;
-            remove_if_empty(&parent, name)
+        (Step::Unmount { layers }, place) => {
+            for _ in 0..*layers {
+                target.unmount_top()?;
+            }
+            if matches!(place, Place::SubPath { .. }) {
+                remove_empty(&target)?;
+            }
         }
-        (Step::Unmount { layers }, _) => unmount(&parent, name, *layers),
-        (Step::WithdrawDecoy, _) => unmount(&parent, name, 1),
+        (Step::WithdrawDecoy, _) => drop(target.unmount_top()?),
         (Step::PlaceDecoy, Place::Volume { pod, name: volume }) => {
             place_decoy(&parent, name, now)?;
-            check_decoy(root, pod, volume, &parent)
+            if covers_another_mount(root, pod, volume)? {
+                target.unmount_top()?;
+                bail!("another mount appeared there, so the tmpfs was taken back");
+            }
         }
         (Step::RebuildRecord(identity), Place::Volume { pod, name: volume }) => {
             keep_damaged_record(&root_folder, &parent, &format!("{pod}-{volume}.json"))?;
-            write_record(&parent, &record(identity, volume, node))
+            write_record(&parent, &record(identity, volume, node))?;
         }
-        (Step::RemoveOrphan, Place::Volume { pod, name: volume }) => {
+        (Step::RemoveOrphan, Place::Volume { .. }) => {
             // The target goes first: if it is not empty, the record must stay.
-            unless_gone(unlinkat(&parent, name, AtFlags::REMOVEDIR))?;
+            remove_empty(&target)?;
+            target.clear_scratch()?;
             for file in [NEW_RECORD, VOL_DATA] {
                 unless_gone(unlinkat(&parent, file, AtFlags::empty()))?;
             }
-            let volumes = root_folder.enter(&format!("pods/{pod}/{CSI_VOLUMES}"))?;
-            volumes.map_or(Ok(()), |it| unless_gone(unlinkat(&it, volume, AtFlags::REMOVEDIR)))
+            beneath(folder)?.as_ref().map_or(Ok(()), remove_empty)?;
         }
         (_, Place::SubPath { .. } | Place::Staged { .. }) => {
-            Err(io::Error::other("that step applies only to a pod's volume"))
-        }
-    }
-}
-
-fn unmount(parent: &Folder, name: &str, layers: u32) -> io::Result<()> {
-    let path = parent.pinned_path().join(name);
-    for _ in 0..layers {
-        match rustix::mount::unmount(&path, UnmountFlags::NOFOLLOW) {
-            Ok(()) => {}
-            Err(Errno::INVAL | Errno::NOENT) => break,
-            Err(errno) => return Err(errno.into()),
+            bail!("that step applies only to a pod's volume");
         }
     }
     Ok(())
 }
 
-/// The kubelet makes an empty folder or an empty file to bind a subPath on.
-fn remove_if_empty(parent: &Folder, name: &str) -> io::Result<()> {
-    match unlinkat(parent, name, AtFlags::REMOVEDIR) {
-        Err(Errno::NOTDIR) => match parent.file(name)? {
-            Some(file) if file.metadata()?.len() > 0 => {
-                Err(io::Error::other("the file beneath the mount is not empty, and was kept"))
-            }
-            _ => unless_gone(unlinkat(parent, name, AtFlags::empty())),
-        },
-        outcome => unless_gone(outcome),
-    }
+fn remove_empty(place: &unmoor_host::Place) -> anyhow::Result<()> {
+    let removal = place.remove_if_empty()?;
+    ensure!(removal == Removal::Gone, "{:?} is not empty, and was kept", place.path());
+    Ok(())
 }
 
 fn place_decoy(parent: &Folder, name: &str, now: Timestamp) -> io::Result<()> {
@@ -96,15 +90,11 @@ fn place_decoy(parent: &Folder, name: &str, now: Timestamp) -> io::Result<()> {
 }
 
 /// Such a driver deletes recursively after its one unmount, so nothing may lie beneath the tmpfs.
-fn check_decoy(root: &str, pod: &str, volume: &str, parent: &Folder) -> io::Result<()> {
-    let mounts = Mounts::read(root)?;
+fn covers_another_mount(root: &str, pod: &str, volume: &str) -> io::Result<bool> {
     let path = format!("{CSI_VOLUMES}/{volume}/mount");
-    let Some(tree) = mounts.pods.get(pod) else { return Ok(()) };
-    if matches!(tree.target(&path), Some(Target::Mounted(_))) && tree.has_decoy_on_top(&path) {
-        unmount(parent, "mount", 1)?;
-        return Err(io::Error::other("another mount appeared there, so the tmpfs was taken back"));
-    }
-    Ok(())
+    Ok(Mounts::read(root)?.pods.get(pod).is_some_and(|tree| {
+        matches!(tree.target(&path), Some(Target::Mounted(_))) && tree.has_decoy_on_top(&path)
+    }))
 }
 
 fn record(identity: &Identity, volume: &str, node: &str) -> VolData {
@@ -137,7 +127,8 @@ fn write_record(volume: &Folder, data: &VolData) -> io::Result<()> {
 }
 
 fn write_file(folder: &Folder, name: &str, content: &[u8]) -> io::Result<()> {
-    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    let flags =
+        OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     let mut file = File::from(openat(folder, name, flags, Mode::from_raw_mode(0o644))?);
     file.write_all(content)?;
     file.sync_all()

@@ -24,7 +24,9 @@ impl Folder {
             Ok(child) => Self(child),
             Err(Errno::NOENT) => return Ok(None),
             Err(Errno::LOOP | Errno::NOTDIR) => {
-                return Err(io::Error::other(format!("{name} is a symlink or a file, not a folder")));
+                return Err(io::Error::other(format!(
+                    "{name} is a symlink or a file, not a folder"
+                )));
             }
             Err(errno) => return Err(io::Error::other(format!("{name}: {errno}"))),
         };
@@ -50,7 +52,8 @@ impl Folder {
 
     /// A plain file in this folder, or `None` if it is not there.
     pub fn file(&self, name: &str) -> io::Result<Option<File>> {
-        let not_plain = || io::Error::new(ErrorKind::InvalidData, format!("{name} is no plain file"));
+        let not_plain =
+            || io::Error::new(ErrorKind::InvalidData, format!("{name} is no plain file"));
         // Without NONBLOCK, opening a FIFO would wait for a writer.
         let file = match openat(self, name, READ | OFlags::NONBLOCK, Mode::empty()) {
             Ok(file) => File::from(file),

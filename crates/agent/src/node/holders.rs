@@ -20,7 +20,8 @@ pub fn users_of(paths: &[PathBuf]) -> Vec<Vec<Holder>> {
         let links = ["cwd", "root", "exe"].map(|name| process.join(name));
         for link in links.into_iter().chain(descriptors.map(|entry| entry.path())) {
             let Ok(open) = fs::read_link(link) else { continue };
-            for (_, found) in paths.iter().zip(&mut holders).filter(|(it, _)| open.starts_with(it)) {
+            for (_, found) in paths.iter().zip(&mut holders).filter(|(it, _)| open.starts_with(it))
+            {
                 if found.len() < LISTED && found.last().is_none_or(|it: &Holder| it.pid != pid) {
                     found.push(Holder { pid, command: command(&process) });
                 }
@@ -46,7 +47,9 @@ pub fn foreign_mounts_of(devices: &[String]) -> Vec<Vec<String>> {
             let Some(index) = devices.iter().position(|it| *it == device) else { return };
             let follows_kubelet = pid.is_none() || !entry.tags.is_empty();
             let path = &entry.mount_point;
-            if found[index].len() < LISTED && !(follows_kubelet && VolumePath::parse(path).is_some()) {
+            if found[index].len() < LISTED
+                && !(follows_kubelet && VolumePath::parse(path).is_some())
+            {
                 found[index].push(match pid {
                     None => path.to_string(),
                     Some(pid) => format!("{path} (seen by {}, pid {pid})", command(&process)),

@@ -40,7 +40,8 @@ impl KubeletRoot {
             )
         };
         let real = path.canonicalize().with_context(hint)?;
-        let pods = folder::Folder::open(&real).and_then(|it| it.enter("pods")).with_context(hint)?;
+        let pods =
+            folder::Folder::open(&real).and_then(|it| it.enter("pods")).with_context(hint)?;
         pods.context("it has no pods folder").with_context(hint)?;
         let real = real.to_str().context("the kubelet's folder has a name that is not UTF-8")?;
         let mount = mounts::Mounts::read(real).context("cannot read the mount table")?.root;

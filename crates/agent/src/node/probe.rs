@@ -34,7 +34,8 @@ impl Prober {
             let is_new = !self.outstanding.contains_key(path);
             if is_new && self.outstanding.len() < MAX_OUTSTANDING {
                 let ((sender, answer), owned) = (channel(), path.clone());
-                let thread = std::thread::Builder::new().name("probe".into()).stack_size(STACK_BYTES);
+                let thread =
+                    std::thread::Builder::new().name("probe".into()).stack_size(STACK_BYTES);
                 if thread.spawn(move || sender.send(ask(&owned))).is_ok() {
                     self.outstanding.insert(path.clone(), answer);
                 }

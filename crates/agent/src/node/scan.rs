@@ -23,7 +23,8 @@ pub const MAX_RECORD_BYTES: u64 = 16 * 1024;
 pub fn scan(root: &str) -> io::Result<Report> {
     let mounts = Mounts::read(root)?;
     let root_folder = Folder::open(Path::new(root))?;
-    let folder = root_folder.enter("pods")?.ok_or_else(|| io::Error::other("it has no pods folder"))?;
+    let folder =
+        root_folder.enter("pods")?.ok_or_else(|| io::Error::other("it has no pods folder"))?;
 
     let mut uids = folder.names()?;
     uids.extend(mounts.pods.keys().chain(mounts.block.keys()).cloned());
@@ -166,7 +167,11 @@ fn record(folder: &Folder) -> io::Result<Record> {
 fn parse_record(json: &[u8]) -> Result<Identity, String> {
     let first = serde_json::Deserializer::from_slice(json).into_iter::<VolData>().next();
     let data = first.ok_or("the file is empty")?.map_err(|error| {
-        format!("not the JSON that the kubelet reads (line {}, column {})", error.line(), error.column())
+        format!(
+            "not the JSON that the kubelet reads (line {}, column {})",
+            error.line(),
+            error.column()
+        )
     })?;
     if data.driver_name.is_empty() || data.volume_handle.is_empty() {
         return Err("driverName or volumeHandle is missing".into());

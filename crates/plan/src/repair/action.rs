@@ -133,6 +133,7 @@ impl Unused {
             (_, None, _) => Err(Wait::RuntimeSilent),
             (_, Some(count @ 1..), _) => Err(Wait::ContainersRunning { count }),
             (_, _, Some(problem)) => Err(Wait::Unreadable { problem: problem.clone() }),
+            _ if pod.ignored => Err(Wait::Ignored),
             (standing, Some(0), None) => Ok(Self(Some(standing))),
         }
     }
@@ -140,6 +141,9 @@ impl Unused {
     /// A driver would bind an unmounted staging folder, and so the node's own disk, into a pod.
     /// A pod that is starting may want any volume.
     pub(super) fn staging(report: &Report, staged: &Staged) -> Result<Self, Wait> {
+        if report.ignored {
+            return Err(Wait::Ignored);
+        }
         for pod in &report.pods {
             match pod.standing {
                 Standing::Unknown => return Err(Wait::ApiSilent),

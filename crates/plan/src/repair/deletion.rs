@@ -30,6 +30,7 @@ impl PodIsEmpty {
         let decoys = pod.volumes.iter().filter(|volume| is_decoy(&volume.target)).count();
         match (pod.standing, pod.containers, (pod.mounts as usize).saturating_sub(decoys)) {
             (Standing::Terminating, Some(0), 0) => match &pod.problem {
+                None if pod.ignored => Err(NotEmpty::Ignored),
                 None => Ok(()),
                 Some(problem) => Err(NotEmpty::Unreadable(problem.clone())),
             },
@@ -52,6 +53,7 @@ pub enum NotEmpty {
     Containers(u32),
     Mounts(usize),
     Unreadable(String),
+    Ignored,
     Stale,
 }
 
@@ -67,6 +69,7 @@ impl fmt::Display for NotEmpty {
             Self::Unreadable(problem) => {
                 super::Wait::Unreadable { problem: problem.clone() }.fmt(f)
             }
+            Self::Ignored => super::Wait::Ignored.fmt(f),
             Self::Stale => f.write_str("the agent's answer came too late to rely on: try again"),
         }
     }

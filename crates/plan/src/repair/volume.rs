@@ -4,7 +4,9 @@ use jiff::{SignedDuration, Timestamp};
 use unmoor_model::report::{Mounted, Pod, Record, Standing, Target, Volume};
 
 use super::action::{Action, Place, Unmounted, Unused, Vacant};
-use super::{Fault, KUBELET_RETRY, LINGER, Pace, Planner, Repair, SETTLE, Wait, is_dead, is_gone, later};
+use super::{
+    Fault, KUBELET_RETRY, LINGER, Pace, Planner, Repair, SETTLE, Wait, is_dead, is_gone, later,
+};
 
 /// Two of the kubelet's retries, and a little for the call itself.
 const DECOY_LIFE: SignedDuration = SignedDuration::from_secs(2 * KUBELET_RETRY.as_secs() + 6);
@@ -37,7 +39,8 @@ impl Planner<'_> {
 
     fn decoy_in_place(&self, pod: &Pod, volume: &Volume, place: &Place, placed: Timestamp) -> Next {
         let until = later(placed, DECOY_LIFE);
-        let is_wanted = !matches!(pod.standing, Standing::Starting | Standing::Live) && !self.is_forgotten(pod, volume);
+        let is_wanted = !matches!(pod.standing, Standing::Starting | Standing::Live)
+            && !self.is_forgotten(pod, volume);
         if is_wanted && self.now < until {
             return Err(Wait::DriverExpected { until });
         }

@@ -23,6 +23,7 @@ pub enum Wait {
         driver: String,
     },
     PodIsLive,
+    Ignored,
     PodStarting {
         pod: String,
     },
@@ -85,6 +86,7 @@ impl fmt::Display for Wait {
             Self::PodStarting { pod } => {
                 write!(f, "pod {pod} is starting and may want the volume: let it start, or delete it")
             }
+            Self::Ignored => f.write_str("the pod, its namespace or its node is labelled unmoor.io/ignore"),
             Self::ApiSilent => f.write_str("the agent has not heard from the API about the pod"),
             Self::RuntimeSilent => f.write_str(
                 "the container runtime does not answer, so containers may still run: check it, \
