@@ -65,6 +65,15 @@ pub trait Power: Send + Sync {
     /// Includes a disk that is still detaching. A destroyed machine has none.
     async fn attached_disks(&self, machine: &MachineId) -> Result<Vec<AttachedDisk>>;
 
+    /// The attached disks that deleting each of `machines` would destroy, at the cost of a request
+    /// per page.
+    async fn disks_deleted_with(
+        &self,
+        _machines: &[MachineId],
+    ) -> Result<BTreeMap<MachineId, Vec<AttachedDisk>>> {
+        Ok(BTreeMap::new())
+    }
+
     /// Starts to detach the disk with this [`AttachedDisk::id`], never deleting it.
     async fn detach(&self, machine: &MachineId, disk: &str) -> Result<()>;
 }

@@ -1,9 +1,12 @@
+{{- if .Values.guard.enabled }}
 # Also what `unmoor release` needs when the chart is uninstalled.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: {{ include "unmoor.fullname" . }}-guard
   namespace: {{ .Release.Namespace }}
+  annotations:
+    {{- toYaml .Values.guard.serviceAccountAnnotations | nindent 4 }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -87,4 +90,5 @@ subjects:
   - kind: ServiceAccount
     name: {{ include "unmoor.fullname" $ }}-guard
     namespace: {{ $.Release.Namespace }}
+{{- end }}
 {{- end }}
