@@ -9,6 +9,7 @@ mod connection;
 mod election;
 mod error;
 mod event;
+mod tail;
 mod watch;
 
 pub use client::{Cluster, Identity, Patch};

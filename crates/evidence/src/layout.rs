@@ -77,7 +77,8 @@ fn sos_root(name: &str) -> Option<&str> {
 pub struct Layout {
     /// Some file was damaged or skipped, so folders may lack objects.
     pub incomplete: bool,
-    pub listed_by_folder: HashSet<Kind>,
+    /// Kinds that a bundle has in full, unless it lost files.
+    pub listed_if_whole: HashSet<(Kind, Option<String>)>,
     /// By the top folder of their sosreports.
     hostnames: HashMap<String, String>,
 }
@@ -106,7 +107,7 @@ impl Layout {
 
     pub fn finish(self, facts: &mut Facts) {
         if !self.incomplete {
-            facts.listed.extend(self.listed_by_folder.iter().map(|kind| (*kind, None)));
+            facts.listed.extend(self.listed_if_whole);
         }
         // A sosreport's hostname may come after the files that it is the name for.
         let name = |node: &mut Option<String>, origin: &Origin| {

@@ -1,8 +1,8 @@
 //! Kubernetes objects in JSON and YAML.
 
+mod custom;
 pub mod json;
 mod loose;
-mod own;
 pub mod yaml;
 
 use std::collections::HashSet;
@@ -33,7 +33,7 @@ pub trait Items {
 }
 
 pub fn is_wanted(kind: &str, api_version: &str) -> bool {
-    Kind::of(api_version, kind).is_some() || own::is_own(api_version)
+    Kind::of(api_version, kind).is_some() || custom::is_read(kind, api_version)
 }
 
 /// What is known about the document being read.
@@ -75,7 +75,9 @@ impl Objects<'_, '_> {
                 typed(known, value.to_string().as_bytes())
                     .map(|object| self.keep(&kind, object, item.line))
             }
-            None if own::is_own(&api_version) => own::read(&kind, value, item.line, self.sink),
+            None if custom::is_read(&kind, &api_version) => {
+                custom::read(&kind, value, item.line, self.sink)
+            }
             None => Ok(()),
         };
         if let Err(error) = read {
@@ -96,7 +98,7 @@ impl Objects<'_, '_> {
             if let Some((kind, false)) =
                 listable(kind).filter(|_| self.sink.place == Place::WholeFolder)
             {
-                self.sink.layout.listed_by_folder.insert(kind);
+                self.sink.layout.listed_if_whole.insert((kind, None));
             }
         }
         self.sink.object(object, line);

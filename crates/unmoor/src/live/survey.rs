@@ -1,0 +1,117 @@
+//! Works out, from the objects as they pass, whose logs are worth fetching.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+
+/// The most nodes whose logs are fetched. Those with a sign of trouble come first.
+pub const MOST_NODES: usize = 30;
+
+/// Containers beside a driver that log nothing about attaching or mounting.
+const BYSTANDERS: &[&str] =
+    &["liveness", "registrar", "rbac-proxy", "snapshot", "resizer", "metrics", "cert-syncer"];
+/// Controllers outside drivers that detach volumes or wait for that.
+const CONTROLLERS: &[&str] =
+    &["kube-controller-manager", "capi-controller-manager", "machine-api-controllers"];
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Container {
+    pub namespace: String,
+    pub pod: String,
+    pub name: String,
+    pub node: String,
+    /// It serves its own node only.
+    pub on_every_node: bool,
+    pub restarted: bool,
+}
+
+#[derive(Default)]
+pub struct Survey {
+    pub containers: BTreeSet<Container>,
+    ready: BTreeSet<String>,
+    unready: BTreeSet<String>,
+    troubled: BTreeSet<String>,
+}
+
+fn text<'a>(object: &'a Value, path: &str) -> &'a str {
+    object.pointer(path).and_then(Value::as_str).unwrap_or_default()
+}
+
+fn items<'a>(object: &'a Value, path: &str) -> impl Iterator<Item = &'a Value> {
+    object.pointer(path).and_then(Value::as_array).into_iter().flatten()
+}
+
+impl Survey {
+    pub fn look_at(&mut self, kind: &str, object: &Value) {
+        let deleting = object["metadata"]["deletionTimestamp"].is_string();
+        let troubled = match kind {
+            "Pod" => {
+                self.look_for_logs(object);
+                let has_claims = items(object, "/spec/volumes")
+                    .any(|volume| volume["persistentVolumeClaim"].is_object());
+                deleting || has_claims && text(object, "/status/phase") == "Pending"
+            }
+            "VolumeAttachment" => deleting || object["status"]["attached"] != true,
+            "Node" => {
+                let ready = items(object, "/status/conditions")
+                    .any(|it| it["type"] == "Ready" && it["status"] != "Unknown");
+                if ready { &mut self.ready } else { &mut self.unready }
+                    .insert(text(object, "/metadata/name").into());
+                false
+            }
+            _ => false,
+        };
+        if troubled && !text(object, "/spec/nodeName").is_empty() {
+            self.troubled.insert(text(object, "/spec/nodeName").into());
+        }
+    }
+
+    pub fn look_for_logs(&mut self, pod: &Value) {
+        let name = text(pod, "/metadata/name");
+        let on_every_node = items(pod, "/spec/volumes")
+            .any(|volume| text(volume, "/hostPath/path").contains("/plugins_registry"));
+        let is_sidecar = |container: &Value| {
+            ["csi-attacher", "csi-provisioner", "external-attacher"].iter().any(|sidecar| {
+                text(container, "/name").contains(sidecar)
+                    || text(container, "/image").contains(sidecar)
+            })
+        };
+        let is_controller = CONTROLLERS.iter().any(|prefix| name.starts_with(prefix))
+            && !name.contains("-operator")
+            && !name.contains("-guard-");
+        if !(on_every_node || is_controller || items(pod, "/spec/containers").any(is_sidecar)) {
+            return;
+        }
+        for status in items(pod, "/status/containerStatuses") {
+            let (container, restarted) =
+                (text(status, "/name"), status["restartCount"].as_u64() > Some(0));
+            let has_run = restarted || status["state"]["waiting"].is_null();
+            if has_run && !BYSTANDERS.iter().any(|word| container.contains(word)) {
+                self.containers.insert(Container {
+                    namespace: text(pod, "/metadata/namespace").into(),
+                    pod: name.into(),
+                    name: container.into(),
+                    node: text(pod, "/spec/nodeName").into(),
+                    on_every_node,
+                    restarted,
+                });
+            }
+        }
+    }
+
+    /// A request to a node that has stopped reporting would only time out.
+    pub fn is_silent(&self, node: &str) -> bool {
+        self.unready.contains(node)
+    }
+
+    /// The nodes to ask for logs, and how many are left out.
+    pub fn nodes(&self) -> (Vec<&str>, usize) {
+        let all = self.troubled.iter().chain(self.ready.difference(&self.troubled));
+        let gone = |node: &str| !self.ready.is_empty() && !self.ready.contains(node);
+        let mut nodes: Vec<_> =
+            all.map(String::as_str).filter(|node| !self.is_silent(node) && !gone(node)).collect();
+        let left_out = nodes.len().saturating_sub(MOST_NODES);
+        nodes.truncate(MOST_NODES);
+        (nodes, left_out)
+    }
+}
