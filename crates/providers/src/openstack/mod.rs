@@ -1,19 +1,57 @@
 //! Nova servers and Cinder volumes.
 
+mod api;
+mod attach;
+mod config;
+mod create;
+mod identity;
+mod node;
+mod power;
+mod snapshots;
+mod volumes;
+
 use std::sync::Arc;
+
+use crate::{DiskArgs, Disks, NodeProfile, Power, Result, Settings};
+
+const VENDOR_DRIVER: &str = "cinder.csi.openstack.org";
+const ZONE_KEY: &str = "topology.cinder.csi.openstack.org/zone";
 
 #[derive(Clone, Debug, Default, clap::Args)]
 #[group(skip)]
-pub struct Args {}
-
-pub(crate) async fn power(_: &crate::Settings) -> crate::Result<Arc<dyn crate::Power>> {
-    Err(crate::Error::unsupported("openstack is not built yet"))
+pub struct Args {
+    /// OpenStack: which cloud of clouds.yaml or cloud.conf to use [default: the only one]
+    #[arg(long, value_name = "NAME", env = "OS_CLOUD")]
+    pub openstack_cloud: Option<String>,
+    /// OpenStack: report and honour no zones, like the Cinder driver's --with-topology=false
+    #[arg(long)]
+    pub openstack_no_topology: bool,
 }
 
-pub(crate) async fn disks(_: &crate::DiskArgs) -> crate::Result<Arc<dyn crate::Disks>> {
-    Err(crate::Error::unsupported("openstack is not built yet"))
+fn read_config(settings: &Settings) -> Result<config::Config> {
+    let cloud = settings.openstack.openstack_cloud.as_deref();
+    config::read(settings.cloud_config.as_deref(), cloud, &|name| std::env::var(name).ok())
 }
 
-pub(crate) fn node_profile(_: &crate::DiskArgs) -> crate::Result<Arc<dyn crate::NodeProfile>> {
-    Err(crate::Error::unsupported("openstack is not built yet"))
+pub(crate) async fn power(settings: &Settings) -> Result<Arc<dyn Power>> {
+    Ok(Arc::new(power::Nova(api::Api::new(read_config(settings)?.chosen)?)))
+}
+
+pub(crate) async fn disks(args: &DiskArgs) -> Result<Arc<dyn Disks>> {
+    let config = read_config(&args.settings)?;
+    let options = volumes::Options {
+        topology: !args.settings.openstack.openstack_no_topology,
+        ignore_volume_zone: config.ignore_volume_zone,
+        microversions: !config.ignore_microversions,
+        as_vendor: args.driver_name() == VENDOR_DRIVER,
+    };
+    let mut cinder = volumes::Cinder::new(config.chosen, options)?;
+    for (name, account) in config.named {
+        cinder.others.insert(name, Arc::new(volumes::Cinder::new(account, options)?));
+    }
+    Ok(Arc::new(cinder))
+}
+
+pub(crate) fn node_profile(args: &DiskArgs) -> Result<Arc<dyn NodeProfile>> {
+    Ok(Arc::new(node::Guest { topology: !args.settings.openstack.openstack_no_topology }))
 }

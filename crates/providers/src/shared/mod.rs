@@ -2,6 +2,7 @@
 
 mod batch;
 mod calls;
+pub(crate) mod gcfg;
 mod http;
 pub mod kube;
 mod metrics;

@@ -1,19 +1,49 @@
-//! vSphere virtual machines and first-class disks.
+//! vCenter's virtual machines, and first-class disks through Cloud Native Storage (CNS).
+
+mod cluster;
+mod cns;
+mod config;
+mod create;
+mod devices;
+mod disks;
+mod in_tree;
+mod inventory;
+mod node;
+mod placement;
+mod power;
+mod snapshots;
+mod soap;
+mod vcenter;
+mod xml;
 
 use std::sync::Arc;
 
+use crate::{DiskArgs, Disks, NodeProfile, Power, Result, Settings};
+
 #[derive(Clone, Debug, Default, clap::Args)]
 #[group(skip)]
-pub struct Args {}
-
-pub(crate) async fn power(_: &crate::Settings) -> crate::Result<Arc<dyn crate::Power>> {
-    Err(crate::Error::unsupported("vsphere is not built yet"))
+pub struct Args {
+    /// vSphere: a Node label to report as topology, besides topology.csi.vmware.com/* (repeatable)
+    #[arg(long, value_name = "KEY")]
+    pub vsphere_topology_label: Vec<String>,
 }
 
-pub(crate) async fn disks(_: &crate::DiskArgs) -> crate::Result<Arc<dyn crate::Disks>> {
-    Err(crate::Error::unsupported("vsphere is not built yet"))
+fn connect(settings: &Settings) -> Result<(config::Config, vcenter::Fleet)> {
+    let config = config::read(settings.required_config("a csi-vsphere.conf")?)?;
+    let all = config.servers.iter().map(vcenter::VCenter::new).collect::<Result<_>>()?;
+    Ok((config, vcenter::Fleet(all)))
 }
 
-pub(crate) fn node_profile(_: &crate::DiskArgs) -> crate::Result<Arc<dyn crate::NodeProfile>> {
-    Err(crate::Error::unsupported("vsphere is not built yet"))
+pub(crate) async fn power(settings: &Settings) -> Result<Arc<dyn Power>> {
+    Ok(Arc::new(connect(settings)?.1))
+}
+
+pub(crate) async fn disks(args: &DiskArgs) -> Result<Arc<dyn Disks>> {
+    let (config, fleet) = connect(&args.settings)?;
+    let cluster = cluster::Cluster::around_us().await?;
+    Ok(Arc::new(disks::Storage::new(config, fleet, cluster)?))
+}
+
+pub(crate) fn node_profile(args: &DiskArgs) -> Result<Arc<dyn NodeProfile>> {
+    Ok(Arc::new(node::Guest { labels: args.settings.vsphere.vsphere_topology_label.clone() }))
 }

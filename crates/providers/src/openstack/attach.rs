@@ -1,0 +1,132 @@
+//! Attaching and detaching. Both go through Nova, and are done when Cinder says so too.
+
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use serde::Deserialize;
+use serde_json::json;
+
+use super::api::{Api, Service, is_id};
+use super::volumes::{Cinder, PATIENCE, look_up};
+use crate::shared::wait_until;
+use crate::{Access, Error, ErrorKind, Map, Result};
+
+/// How often one call asks again for something that Nova accepted and then undid.
+const TRIES: u32 = 3;
+
+/// The volumes that Nova has on a server, from attaching until detached. `None` if it is gone.
+pub async fn volumes_on(api: &Api, server: &str) -> Result<Option<Vec<String>>> {
+    #[derive(Deserialize)]
+    struct Attachment {
+        #[serde(rename = "volumeId")]
+        volume: String,
+    }
+    if !is_id(server) {
+        return Ok(None);
+    }
+    let request =
+        Service::Nova.get("ListAttachments", format!("servers/{server}/os-volume_attachments"));
+    let found: Option<Vec<Attachment>> = api.find(&request, "volumeAttachments").await?;
+    Ok(found.map(|all| all.into_iter().map(|attachment| attachment.volume).collect()))
+}
+
+pub async fn begin_detach(api: &Api, volume: &str, server: &str) -> Result<()> {
+    if !(is_id(volume) && is_id(server)) {
+        return Ok(());
+    }
+    let path = format!("servers/{server}/os-volume_attachments/{volume}");
+    match api.send(&Service::Nova.delete("Detach", path)).await {
+        Err(error) if error.is(ErrorKind::NotFound) => Ok(()),
+        // Nova's answer to a detach that is under way already.
+        Err(error) if error.is(ErrorKind::Invalid) => match look_up(api, volume).await {
+            Ok(Some(now)) if ["detaching", "available"].contains(&now.status.as_str()) => Ok(()),
+            _ => Err(error.with_kind(ErrorKind::Precondition)),
+        },
+        result => result.map(drop),
+    }
+}
+
+impl Cinder {
+    pub(super) async fn attach_to(&self, id: &str, server: &str, access: Access) -> Result<Map> {
+        let no_server = || Error::not_found(format!("server {server:?} does not exist"));
+        let tries = AtomicU32::new(0);
+        let step = || async {
+            let volume = self.existing(id).await?;
+            if let Some(attachment) = volume.attachment_to(server) {
+                let context =
+                    [("DevicePath".to_owned(), attachment.device.clone().unwrap_or_default())];
+                return Ok((volume.status != "detaching").then(|| Map::from(context)));
+            }
+            if volume.is_changing() {
+                return Ok(None);
+            }
+            let shared = volume.multiattach && access.multi_node;
+            if let Some(other) = volume.servers().next().filter(|_| !shared) {
+                return Err(Error::precondition(format!(
+                    "volume {id} is attached to server {other}"
+                )));
+            }
+            if volumes_on(&self.api, server).await?.ok_or_else(no_server)?.iter().any(|on| on == id)
+            {
+                return Ok(None);
+            }
+            if tries.fetch_add(1, Ordering::Relaxed) == TRIES {
+                return Err(Error::failed(format!(
+                    "Nova did not attach volume {id}; see `openstack server event list {server}`"
+                )));
+            }
+            let path = format!("servers/{server}/os-volume_attachments");
+            let request =
+                Service::Nova.post("Attach", path, json!({"volumeAttachment": {"volumeId": id}}));
+            let request = if volume.multiattach { request.microversion("2.60") } else { request };
+            match self.api.send(&request).await {
+                Err(error)
+                    if error.is(ErrorKind::Invalid)
+                        && error.message.contains("already attached") =>
+                {
+                    Ok(None)
+                }
+                Err(error) if error.code == "400" => Err(error.with_kind(ErrorKind::Precondition)),
+                result => result.map(|_| None),
+            }
+        };
+        wait_until(format!("volume {id} to attach to server {server}"), PATIENCE, step).await
+    }
+
+    pub(super) async fn detach_from(&self, id: &str, server: &str) -> Result<()> {
+        let tries = AtomicU32::new(0);
+        let step = || async {
+            let Some(volume) = self.volume(id).await? else { return Ok(Some(())) };
+            if volume.status == "detaching" {
+                return Ok(None);
+            }
+            let attachment = volume.attachment_to(server);
+            match (volumes_on(&self.api, server).await?, attachment) {
+                (None, None) => Ok(Some(())),
+                // Cinder can outlast a server's deletion, and would refuse the next attach.
+                (None, Some(left)) => {
+                    let path = format!("attachments/{}", left.attachment_id);
+                    let request =
+                        Service::Cinder.delete("DeleteAttachment", path).microversion("3.27");
+                    match self.api.send(&request).await {
+                        Err(error) if !error.is(ErrorKind::NotFound) => Err(error),
+                        _ => Ok(None),
+                    }
+                }
+                (Some(on), _) if !on.iter().any(|on| on == id) => {
+                    Ok(attachment.is_none().then_some(()))
+                }
+                // An attach in flight cannot be called off; and Nova is the last to let go.
+                (Some(_), None) if volume.is_changing() || tries.load(Ordering::Relaxed) > 0 => {
+                    Ok(None)
+                }
+                (Some(_), _) if tries.fetch_add(1, Ordering::Relaxed) == TRIES => {
+                    Err(Error::failed(format!(
+                        "Nova did not detach volume {id}; see `openstack server event list {server}`"
+                    )))
+                }
+                (Some(_), _) => begin_detach(&self.api, id, server).await.map(|()| None),
+            }
+        };
+        wait_until(format!("volume {id} to detach from server {server}"), PATIENCE, step).await
+    }
+}

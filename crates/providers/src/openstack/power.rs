@@ -1,0 +1,211 @@
+//! What Nova says about a server, and what of that is proof.
+
+use std::collections::{BTreeMap, HashMap};
+
+use async_trait::async_trait;
+use serde::Deserialize;
+use serde_json::json;
+use unmoor_model::power::{AttachedDisk, DoubtReason, MachineId, MachineStatus, PowerState};
+
+use super::api::{Api, Service, is_id};
+use super::attach;
+use crate::{Error, ErrorKind, NodeIdentity, Power, Result};
+
+const CHECK_THE_HOST: &str = "If its compute host is down, have the cloud's operator power that \
+    host off, then run `unmoor attest`.";
+
+pub struct Nova(pub Api);
+
+#[derive(Deserialize)]
+struct Server {
+    id: String,
+    status: String,
+    /// Null for none. A cloud's policy can hide it altogether.
+    #[serde(rename = "OS-EXT-STS:task_state", default = "hidden")]
+    task: Option<String>,
+    /// What the hypervisor last reported: 1 is running, 3 paused.
+    #[serde(rename = "OS-EXT-STS:power_state")]
+    power: Option<u8>,
+    /// Shown to administrators only, by default.
+    host_status: Option<String>,
+}
+
+fn hidden() -> Option<String> {
+    Some("hidden by policy".to_owned())
+}
+
+impl Server {
+    fn state(&self) -> PowerState {
+        use DoubtReason::{HostUnreachable, Migrating, Stopping, Suspended, Unknown};
+        let (status, task) = (self.status.as_str(), self.task.as_deref());
+        let said = match task {
+            Some(task) => format!("the server is {status}, with task state {task}"),
+            None => format!("the server is {status}"),
+        };
+        let doubt = |reason, advice: &str| PowerState::unproven(reason, &said, advice);
+        match (status, task, self.host_status.as_deref()) {
+            ("SHUTOFF", None, _) if !matches!(self.power, Some(1 | 3)) => PowerState::Off,
+            ("SHUTOFF", Some("powering-on"), _) => PowerState::Running,
+            (_, _, Some(host @ ("DOWN" | "UNKNOWN"))) => {
+                let detail = format!("{said}, and its compute host is {host}");
+                PowerState::unproven(HostUnreachable, detail, CHECK_THE_HOST)
+            }
+            ("UNKNOWN", ..) => doubt(HostUnreachable, CHECK_THE_HOST),
+            (_, Some("powering-off" | "deleting" | "soft-deleting"), _) => {
+                doubt(Stopping, CHECK_THE_HOST)
+            }
+            ("PAUSED" | "SUSPENDED", ..) => {
+                doubt(Suspended, "It can resume with its mounts: resume it, or resume and stop it.")
+            }
+            ("MIGRATING" | "RESIZE" | "REVERT_RESIZE", ..) => doubt(Migrating, ""),
+            ("ACTIVE" | "BUILD" | "REBUILD" | "REBOOT" | "HARD_REBOOT" | "PASSWORD", ..)
+            | ("RESCUE" | "VERIFY_RESIZE", ..) => PowerState::Running,
+            _ => doubt(
+                Unknown,
+                "Bring it to SHUTOFF, or see that it is off and run `unmoor attest`.",
+            ),
+        }
+    }
+}
+
+/// `openstack:///ID` or `openstack://REGION/ID`.
+pub fn server_of(node: NodeIdentity<'_>) -> Result<String> {
+    let rest = node.provider_id_under("openstack")?;
+    let id = rest.rsplit('/').next().filter(|id| is_id(id)).map(str::to_lowercase);
+    id.ok_or_else(|| {
+        Error::invalid(format!("the providerID of node {} ends in no server id", node.name))
+    })
+}
+
+fn path_of(machine: &MachineId) -> Result<String> {
+    let path = is_id(machine.as_str()).then(|| format!("servers/{machine}"));
+    path.ok_or_else(|| Error::not_found(format!("{:?} is no server id", machine.as_str())))
+}
+
+impl Nova {
+    async fn server(&self, machine: &MachineId) -> Result<Option<Server>> {
+        let Ok(path) = path_of(machine) else { return Ok(None) };
+        self.0.find(&Service::Nova.get("GetServer", path), "server").await
+    }
+
+    /// Nova answers 409 to an action that is done or under way, which is success here.
+    async fn act(
+        &self,
+        machine: &MachineId,
+        action: &'static str,
+        status: &str,
+        task: &str,
+    ) -> Result<()> {
+        let path = format!("{}/action", path_of(machine)?);
+        match self.0.send(&Service::Nova.post(action, path, json!({action: null}))).await {
+            Err(error) if error.is(ErrorKind::Precondition) || error.is(ErrorKind::Unresolved) => {
+                let done =
+                    |server: Server| server.task.map_or(server.status == status, |t| t == task);
+                let server = self.server(machine).await;
+                if server.is_ok_and(|server| server.is_some_and(done)) {
+                    Ok(())
+                } else {
+                    Err(error)
+                }
+            }
+            result => result.map(drop),
+        }
+    }
+}
+
+#[async_trait]
+impl Power for Nova {
+    fn machine_of(&self, node: NodeIdentity<'_>) -> Result<MachineId> {
+        server_of(node).map(MachineId::new)
+    }
+
+    async fn check(&self) -> Result<()> {
+        self.0.send(&Service::Nova.get("ListServers", "servers").query("limit", 1)).await.map(drop)
+    }
+
+    async fn states(&self, machines: &[MachineId]) -> Result<BTreeMap<MachineId, MachineStatus>> {
+        let servers: Vec<Server> = match machines {
+            [] => Vec::new(),
+            [one] => self.server(one).await?.into_iter().collect(),
+            _ => self.0.all(Service::Nova.get("ListServers", "servers/detail"), "servers").await?,
+        };
+        let servers: HashMap<_, _> = servers.iter().map(|server| (&*server.id, server)).collect();
+        let state = |machine: &MachineId| match servers.get(machine.as_str()) {
+            Some(server) => server.state(),
+            None => PowerState::unproven(
+                DoubtReason::NotFound,
+                "Nova does not list the server; it also forgets one whose host it cannot reach",
+                "Check the project and region. If the server was deleted, have the cloud's \
+                 operator confirm that it runs nowhere, then run `unmoor attest`.",
+            ),
+        };
+        Ok(machines.iter().map(|machine| (machine.clone(), state(machine).into())).collect())
+    }
+
+    /// Nova has one way to stop: it asks the guest, and cuts the power after a minute.
+    async fn power_off(&self, machine: &MachineId) -> Result<()> {
+        self.shut_down(machine).await
+    }
+
+    async fn shut_down(&self, machine: &MachineId) -> Result<()> {
+        self.act(machine, "os-stop", "SHUTOFF", "powering-off").await
+    }
+
+    async fn start(&self, machine: &MachineId) -> Result<()> {
+        self.act(machine, "os-start", "ACTIVE", "powering-on").await
+    }
+
+    async fn attached_disks(&self, machine: &MachineId) -> Result<Vec<AttachedDisk>> {
+        let mut disks = Vec::new();
+        for id in attach::volumes_on(&self.0, machine.as_str()).await?.unwrap_or_default() {
+            let volume = super::volumes::look_up(&self.0, &id).await?;
+            let persistent = volume.is_some_and(|volume| volume.is_for_kubernetes());
+            disks.push(AttachedDisk { id, aliases: Vec::new(), persistent });
+        }
+        Ok(disks)
+    }
+
+    async fn detach(&self, machine: &MachineId, disk: &str) -> Result<()> {
+        attach::begin_detach(&self.0, disk, machine.as_str()).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_shutoff_with_no_task_is_proof() {
+        let statuses = "ACTIVE BUILD DELETED ERROR HARD_REBOOT MIGRATING PASSWORD PAUSED REBOOT \
+            REBUILD RESCUE RESIZE REVERT_RESIZE SHELVED SHELVED_OFFLOADED SHUTOFF SOFT_DELETED \
+            SUSPENDED UNKNOWN VERIFY_RESIZE NEW";
+        for status in statuses.split_whitespace() {
+            for task in [None, Some("powering-off"), Some("powering-on"), Some("rebuilding")] {
+                for power in [0, 1, 3, 4] {
+                    let (id, task) = (String::new(), task.map(str::to_owned));
+                    let proof = status == "SHUTOFF" && task.is_none() && [0, 4].contains(&power);
+                    let server = Server {
+                        id,
+                        status: status.into(),
+                        task,
+                        power: Some(power),
+                        host_status: None,
+                    };
+                    assert_eq!(
+                        server.state().is_down(),
+                        proof,
+                        "{status} {:?} {power}",
+                        server.task
+                    );
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn a_hidden_task_state_is_not_taken_for_none() {
+        let state = |text| serde_json::from_str::<Server>(text).unwrap().state();
+        assert!(state(r#"{"id":"","status":"SHUTOFF","OS-EXT-STS:task_state":null}"#).is_down());
+        assert!(!state(r#"{"id":"","status":"SHUTOFF"}"#).is_down());
+    }
+}

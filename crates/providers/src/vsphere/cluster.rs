@@ -1,0 +1,66 @@
+//! What the Kubernetes cluster knows and vCenter does not. Without a cluster, both lists are empty.
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use crate::shared::kube::Node;
+use crate::{Error, Result};
+
+pub struct Cluster(Option<kube::Client>);
+
+#[derive(Deserialize)]
+struct List<T> {
+    items: Vec<T>,
+}
+
+#[derive(Deserialize)]
+struct Migration {
+    spec: MigrationSpec,
+}
+
+#[derive(Deserialize)]
+struct MigrationSpec {
+    volumepath: String,
+    volumeid: String,
+}
+
+impl Cluster {
+    /// The cluster of the pod that we run in, or of `KUBECONFIG`. Never a user's default context.
+    pub async fn around_us() -> Result<Self> {
+        let named = std::env::var_os("KUBECONFIG").is_some();
+        if !named && std::env::var_os("KUBERNETES_SERVICE_HOST").is_none() {
+            return Ok(Self(None));
+        }
+        let client = kube::Client::try_default().await;
+        let warn = |error| {
+            tracing::warn!("no cluster, so volumes are placed without regard to its nodes: {error}")
+        };
+        Ok(Self(client.map_err(warn).ok()))
+    }
+
+    async fn list<T: DeserializeOwned>(&self, path: &str) -> Result<Vec<T>> {
+        let Some(client) = &self.0 else { return Ok(Vec::new()) };
+        let failed = |why: String| Error::unreachable(format!("listing {path}: {why}"));
+        let request = http::Request::get(format!("{path}?resourceVersion=0")).body(Vec::new());
+        match client.request::<List<T>>(request.map_err(|error| failed(error.to_string()))?).await {
+            Ok(list) => Ok(list.items),
+            Err(kube::Error::Api(status)) if status.code == 404 => Ok(Vec::new()),
+            Err(error) => Err(failed(error.to_string())),
+        }
+    }
+
+    pub async fn nodes(&self) -> Result<Vec<Node>> {
+        self.list("/api/v1/nodes").await
+    }
+
+    /// The id under which the vendor's driver registered an in-tree volume. The file may have
+    /// moved since.
+    pub async fn migrated(&self, path: &str) -> Result<Option<String>> {
+        let all: Vec<Migration> =
+            self.list("/apis/cns.vmware.com/v1alpha1/cnsvspherevolumemigrations").await?;
+        Ok(all
+            .into_iter()
+            .find(|found| found.spec.volumepath == path)
+            .map(|found| found.spec.volumeid))
+    }
+}

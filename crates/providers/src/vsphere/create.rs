@@ -1,0 +1,218 @@
+//! Making a volume exactly once. CNS has no idempotency token, so the name stands in for one.
+
+use super::cns::{MIB, Record, converge};
+use super::disks::{Storage, describe};
+use super::placement::{Site, Wish, place};
+use super::snapshots::split_handle;
+use super::vcenter::VCenter;
+use super::xml::{Xml, element, id, text, typed};
+use crate::shared::Params;
+use crate::{Error, ErrorKind, GIB, NewVolume, Result, Source, Volume};
+
+const DEFAULT_SIZE: u64 = 10 * GIB;
+const FROM_SNAPSHOT: &str = "unmoor.io/from-snapshot";
+const FROM_VOLUME: &str = "unmoor.io/from-volume";
+
+pub fn source_of(volume: &Record) -> Option<Source> {
+    let snapshot = volume.label(FROM_SNAPSHOT).map(|handle| Source::Snapshot(handle.to_owned()));
+    snapshot.or_else(|| volume.label(FROM_VOLUME).map(|handle| Source::Volume(handle.to_owned())))
+}
+
+pub fn profile(policy: &str) -> Xml {
+    typed("profile", "VirtualMachineDefinedProfileSpec", [text("profileId", policy)])
+}
+
+/// CNS cannot clone, so a clone is restored from a snapshot of this name, which is then deleted.
+fn scaffold(volume_name: &str) -> String {
+    format!("unmoor-clone-{volume_name}")
+}
+
+impl Storage {
+    fn wish<'a>(&'a self, request: &'a NewVolume) -> Result<Wish<'a>> {
+        let mut params = Params::new([&request.parameters]);
+        let mut wish = Wish {
+            policy: params.take("storagepolicyname"),
+            datastore_url: params.take("datastoreurl"),
+            datastore_name: None,
+        };
+        params.take("fstype");
+        if params.flag("csimigration")? == Some(true) {
+            wish.datastore_name = params.take("datastore-migrationparam");
+            params.one_of("diskformat-migrationparam", &["thin"])?;
+            if wish.policy.or(wish.datastore_url).or(wish.datastore_name).is_none() {
+                wish.datastore_url =
+                    self.fleet.0.iter().find_map(|v| v.soap.server.migration_datastore.as_deref());
+            }
+        }
+        params.finish()?;
+        let mut mutable = Params::new([&request.mutable_parameters]);
+        wish.policy = mutable.take("storagepolicyname").or(wish.policy);
+        mutable.finish()?;
+        Ok(wish)
+    }
+
+    pub(super) async fn create_volume(&self, request: &NewVolume) -> Result<Volume> {
+        let wish = self.wish(request)?;
+        let sites = self.sites(&request.topology).await?;
+        let (vcenter, volume) = converge(|| async {
+            if let Some(found) = self.named(&request.name).await? {
+                return Ok(found);
+            }
+            let (vcenter, id) = self.make(request, wish, &sites).await?;
+            let unlisted = || Error::unresolved(format!("CNS does not list {id} yet"));
+            Ok((vcenter, vcenter.volume(&id).await?.ok_or_else(unlisted)?))
+        })
+        .await?;
+        if let Some(Source::Volume(original)) = &request.source {
+            self.delete_snapshot_named(original, &scaffold(&request.name)).await?;
+        }
+
+        // A copy starts at its source's size, and grows once it exists.
+        let mut bytes = volume.bytes();
+        let same_source = source_of(&volume) == request.source;
+        if same_source && request.source.is_some() && bytes < request.size.required {
+            bytes = request.size.fit(MIB, bytes)?;
+            converge(|| async {
+                vcenter.extend(&self.existing(volume.id()).await?.1, bytes).await
+            })
+            .await?;
+        }
+        // The vendor's driver records no source on a volume that it began to restore.
+        if !request.size.contains(bytes)
+            || !(same_source
+                || source_of(&volume).is_none() && volume.0.at("metadata/entityMetadata").is_none())
+        {
+            return Err(Error::already_exists(format!(
+                "volume {} is named {} and has another size ({bytes} bytes) or source",
+                volume.id(),
+                request.name
+            )));
+        }
+        let reached = sites.iter().filter(|site| {
+            std::ptr::eq(site.vcenter, vcenter) && site.reaches(volume.datastore_url())
+        });
+        let topology = reached.filter_map(|site| site.segments.cloned()).collect();
+        Ok(Volume { bytes, topology, source: request.source.clone(), ..describe(&volume) })
+    }
+
+    async fn named(&self, name: &str) -> Result<Option<(&VCenter, Record)>> {
+        for vcenter in &self.fleet.0 {
+            vcenter.outwait("createvolume").await?;
+            let filter = [text("names", name), text("containerClusterIds", &self.cluster_id)];
+            let mut found = vcenter.volumes(filter.into_iter().collect()).await?.into_iter();
+            if let Some(volume) = found.find(|volume| volume.0.text_at("name") == name) {
+                return Ok(Some((vcenter, volume)));
+            }
+        }
+        Ok(None)
+    }
+
+    async fn make<'a>(
+        &'a self,
+        request: &NewVolume,
+        wish: Wish<'_>,
+        sites: &[Site<'a>],
+    ) -> Result<(&'a VCenter, String)> {
+        let original = match &request.source {
+            None => None,
+            Some(Source::Volume(handle)) => Some(self.existing(handle).await?),
+            Some(Source::Snapshot(handle)) => Some(self.volume_of_snapshot(handle).await?),
+        };
+        let mut wish: Wish = wish;
+        let bytes = match &original {
+            None => request.size.fit(MIB, DEFAULT_SIZE)?,
+            Some((_, original)) => {
+                request.size.fit_source(MIB, original.bytes())?;
+                let url = original.datastore_url();
+                if wish
+                    .datastore_url
+                    .is_some_and(|other| other.trim_end_matches('/') != url.trim_end_matches('/'))
+                {
+                    return Err(Error::invalid(format!(
+                        "parameter datastoreurl: a copy must stay on {url}"
+                    )));
+                }
+                wish.datastore_url = Some(url);
+                original.bytes()
+            }
+        };
+        let placement = place(sites, wish).await?;
+        let snapshot = match &request.source {
+            None => String::new(),
+            Some(Source::Snapshot(handle)) => handle.clone(),
+            Some(Source::Volume(handle)) => {
+                self.snapshot_named(handle, &scaffold(&request.name)).await?.id
+            }
+        };
+        let restore = split_handle(&snapshot).map(|(volume, snapshot)| {
+            typed(
+                "volumeSource",
+                "CnsSnapshotVolumeSource",
+                [id("volumeId", volume), id("snapshotId", snapshot)],
+            )
+        });
+        let spec = [
+            text("name", &request.name),
+            text("volumeType", "BLOCK"),
+            placement
+                .datastores
+                .iter()
+                .map(|datastore| datastore.as_element("datastores"))
+                .collect(),
+            self.metadata(placement.vcenter, &request.name, request.source.as_ref()),
+            typed(
+                "backingObjectDetails",
+                "CnsBlockBackingDetails",
+                [text("capacityInMb", bytes / MIB)],
+            ),
+            placement.policy.as_deref().map(profile).unwrap_or_default(),
+            restore.unwrap_or_default(),
+        ];
+        match (
+            placement.vcenter.cns("CnsCreateVolume", [element("createSpecs", spec)]).await,
+            &request.source,
+        ) {
+            (Ok(made), _) => Ok((placement.vcenter, made.need("volumeId/id")?.text.clone())),
+            // A scaffold left standing would keep the original from growing or being deleted.
+            (Err(error), Some(Source::Volume(original)))
+                if !(error.is_transient() || error.is(ErrorKind::TimedOut)) =>
+            {
+                self.delete_snapshot_named(original, &scaffold(&request.name)).await?;
+                Err(error)
+            }
+            (Err(error), _) => Err(error),
+        }
+    }
+
+    /// What vCenter shows under Container Volumes, and the vendor's driver finds its volumes by.
+    pub(super) fn metadata(&self, vcenter: &VCenter, name: &str, source: Option<&Source>) -> Xml {
+        let cluster = [
+            text("clusterType", "KUBERNETES"),
+            text("clusterId", &self.cluster_id),
+            text("vSphereUser", &vcenter.soap.server.user),
+            text("clusterFlavor", "VANILLA"),
+            text("clusterDistribution", &self.distribution),
+        ];
+        let label = source.map(|source| {
+            let (key, handle) = match source {
+                Source::Snapshot(handle) => (FROM_SNAPSHOT, handle),
+                Source::Volume(handle) => (FROM_VOLUME, handle),
+            };
+            element("labels", [text("key", key), text("value", handle)])
+        });
+        let entity = [
+            text("entityName", name),
+            label.unwrap_or_default(),
+            text("clusterId", &self.cluster_id),
+            text("entityType", "PERSISTENT_VOLUME"),
+        ];
+        element(
+            "metadata",
+            [
+                element("containerCluster", cluster.clone()),
+                typed("entityMetadata", "CnsKubernetesEntityMetadata", entity),
+                element("containerClusterArray", cluster),
+            ],
+        )
+    }
+}

@@ -1,0 +1,155 @@
+//! Snapshots of first-class disks. A handle is `VOLUME+SNAPSHOT`, as the vendor's driver has it.
+
+use std::collections::HashMap;
+
+use super::cns::{Record, all_pages, converge, manager};
+use super::disks::Storage;
+use super::soap::{Service, localized};
+use super::vcenter::VCenter;
+use super::xml::{Element, Xml, element, id, text};
+use crate::{Error, ErrorKind, Result, Snapshot, SnapshotFilter};
+
+pub fn split_handle(handle: &str) -> Option<(&str, &str)> {
+    handle.split_once('+')
+}
+
+/// A `CnsSnapshot`. It has no size of its own, but its volume cannot grow while it exists.
+fn describe(snapshot: &Element, bytes: u64) -> Snapshot {
+    let volume = snapshot.text_at("volumeId/id");
+    Snapshot {
+        id: format!("{volume}+{}", snapshot.text_at("snapshotId/id")),
+        volume: volume.to_owned(),
+        bytes,
+        created: snapshot.text_at("createTime").parse().unwrap_or_default(),
+        ready: true,
+    }
+}
+
+impl VCenter {
+    /// Those of one volume, or of all.
+    pub async fn snapshots(&self, volume: Option<&str>) -> Result<Vec<Element>> {
+        let spec = volume.map(|volume| element("snapshotQuerySpecs", [id("volumeId", volume)]));
+        let ask = |cursor: Xml| {
+            let filter = element("snapshotQueryFilter", [spec.clone().unwrap_or_default(), cursor]);
+            let call = Service::Cns.call(&manager(), "CnsQuerySnapshots", [filter]);
+            async move { self.run(&call).await }
+        };
+        let mut found = Vec::new();
+        for entry in converge(|| all_pages("entries", ask)).await? {
+            match entry.at("error").map(localized) {
+                Some(error) if !error.is(ErrorKind::NotFound) => return Err(error),
+                Some(_) => {}
+                None => found.extend(entry.at("snapshot").cloned()),
+            }
+        }
+        Ok(found)
+    }
+
+    async fn snapshot_by_name(&self, volume: &str, name: &str) -> Result<Option<Element>> {
+        self.outwait("createsnapshot").await?;
+        Ok(self
+            .snapshots(Some(volume))
+            .await?
+            .into_iter()
+            .find(|found| found.text_at("description") == name))
+    }
+}
+
+impl Storage {
+    /// Takes it, unless the volume has one of this name.
+    pub(super) async fn snapshot_named(&self, handle: &str, name: &str) -> Result<Snapshot> {
+        let (vcenter, volume) = self.existing(handle).await?;
+        let snapshot = converge(|| async {
+            if let Some(found) = vcenter.snapshot_by_name(volume.id(), name).await? {
+                return Ok(found);
+            }
+            let spec =
+                element("snapshotSpecs", [id("volumeId", volume.id()), text("description", name)]);
+            vcenter.cns("CnsCreateSnapshots", [spec]).await?.need("snapshot").cloned()
+        });
+        Ok(Snapshot { volume: handle.to_owned(), ..describe(&snapshot.await?, volume.bytes()) })
+    }
+
+    /// CSI wants a name to stand for one snapshot among all volumes'.
+    pub(super) async fn require_unused_name(&self, handle: &str, name: &str) -> Result<()> {
+        let (vcenter, volume) = self.existing(handle).await?;
+        let all = vcenter.snapshots(None).await?;
+        let mut owners = all
+            .iter()
+            .filter(|s| s.text_at("description") == name)
+            .map(|s| s.text_at("volumeId/id"));
+        match owners.find(|owner| *owner != volume.id()) {
+            Some(other) => {
+                Err(Error::already_exists(format!("snapshot {name} is of volume {other}")))
+            }
+            None => Ok(()),
+        }
+    }
+
+    pub(super) async fn volume_of_snapshot(&self, handle: &str) -> Result<(&VCenter, Record)> {
+        let filter = SnapshotFilter { id: Some(handle.to_owned()), volume: None };
+        match self.snapshots(&filter).await?.first() {
+            Some(snapshot) => self.existing(&snapshot.volume).await,
+            None => Err(Error::not_found(format!("snapshot {handle:?} does not exist"))),
+        }
+    }
+
+    pub(super) async fn delete_snapshot_named(&self, volume: &str, name: &str) -> Result<()> {
+        let Some((vcenter, volume)) = self.find(volume).await? else { return Ok(()) };
+        match vcenter.snapshot_by_name(volume.id(), name).await? {
+            Some(found) => self.remove_snapshot(&describe(&found, 0).id).await,
+            None => Ok(()),
+        }
+    }
+
+    pub(super) async fn remove_snapshot(&self, handle: &str) -> Result<()> {
+        let Some((volume, snapshot)) = split_handle(handle) else { return Ok(()) };
+        let Some((vcenter, _)) = self.find_by_id(volume).await? else { return Ok(()) };
+        converge(|| async {
+            if !vcenter
+                .snapshots(Some(volume))
+                .await?
+                .iter()
+                .any(|s| s.text_at("snapshotId/id") == snapshot)
+            {
+                return Ok(());
+            }
+            let spec = element(
+                "snapshotDeleteSpecs",
+                [id("volumeId", volume), id("snapshotId", snapshot)],
+            );
+            match vcenter.cns("CnsDeleteSnapshots", [spec]).await {
+                Err(error) if !error.is(ErrorKind::NotFound) => Err(error),
+                _ => Ok(()),
+            }
+        })
+        .await
+    }
+
+    pub(super) async fn snapshots(&self, filter: &SnapshotFilter) -> Result<Vec<Snapshot>> {
+        let named = filter
+            .id
+            .as_deref()
+            .map(|handle| split_handle(handle).map_or("", |(volume, _)| volume));
+        let mut found = Vec::new();
+        if let Some(handle) = filter.volume.as_deref().or(named) {
+            if let Some((vcenter, volume)) = self.find(handle).await? {
+                let all = vcenter.snapshots(Some(volume.id())).await?;
+                found.extend(all.iter().map(|s| Snapshot {
+                    volume: handle.to_owned(),
+                    ..describe(s, volume.bytes())
+                }));
+            }
+        } else {
+            for vcenter in &self.fleet.0 {
+                let ours = self.volumes_at(vcenter).await?;
+                let sizes: HashMap<_, _> =
+                    ours.iter().map(|volume| (volume.id(), volume.bytes())).collect();
+                let sized = |s: &Element| Some(describe(s, *sizes.get(s.text_at("volumeId/id"))?));
+                found.extend(vcenter.snapshots(None).await?.iter().filter_map(sized));
+            }
+        }
+        found.retain(|snapshot| filter.id.as_ref().is_none_or(|id| *id == snapshot.id));
+        Ok(found)
+    }
+}

@@ -1,0 +1,255 @@
+//! A vCenter's datacenters, machines and tasks.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use tokio::sync::OnceCell;
+
+use super::config::Server;
+use super::inventory::{Object, TO_DATACENTERS, TO_MACHINES};
+use super::soap::{Call, Service, Soap, localized};
+use super::xml::{Element, Ref, text};
+use crate::shared::{Batcher, Repeat, lock, wait_until};
+use crate::{Error, Result};
+
+pub const PATIENCE: Duration = Duration::from_secs(300);
+pub const UUID: &str = "config.uuid";
+pub const MACHINE: &str = "VirtualMachine";
+/// Up to this many unknown machines are searched for; more are found by listing all.
+const FEW: usize = 2;
+
+pub struct VCenter {
+    pub soap: Arc<Soap>,
+    tasks: Batcher<Element>,
+    datacenters: OnceCell<Vec<(String, Ref)>>,
+    /// Where each BIOS UUID was last seen. Only a shortcut: every answer is read afresh.
+    seen: Mutex<HashMap<String, BTreeSet<Ref>>>,
+}
+
+impl VCenter {
+    pub fn new(server: &Server) -> Result<Self> {
+        let soap = Arc::new(Soap::new(server.clone())?);
+        let for_tasks = soap.clone();
+        let tasks = Batcher::new(move |ids: Vec<String>| {
+            let soap = for_tasks.clone();
+            async move {
+                let tasks: Vec<_> = ids.iter().map(|id| Ref::new("Task", id)).collect();
+                let found = soap.retrieve(&tasks, &[], "Task", &["info"]).await?;
+                Ok(found
+                    .iter()
+                    .filter_map(|t| Some((t.reference.id.clone(), t.get("info")?.clone())))
+                    .collect())
+            }
+        });
+        Ok(Self { soap, tasks, datacenters: OnceCell::new(), seen: Mutex::default() })
+    }
+
+    /// The configured ones, or all, each with its path.
+    pub async fn datacenters(&self) -> Result<&[(String, Ref)]> {
+        let Server { datacenters: paths, host, .. } = &self.soap.server;
+        let find = || async {
+            if paths.is_empty() {
+                let root = [self.soap.manager("rootFolder").await?];
+                let all =
+                    self.soap.retrieve(&root, TO_DATACENTERS, "Datacenter", &["name"]).await?;
+                if all.is_empty() {
+                    return Err(Error::denied(format!(
+                        "the account can see no datacenter at {host}"
+                    )));
+                }
+                return Ok(all
+                    .into_iter()
+                    .map(|dc| (dc.text("name").to_owned(), dc.reference))
+                    .collect());
+            }
+            let (index, mut found) = (self.soap.manager("searchIndex").await?, Vec::new());
+            for path in paths {
+                let call =
+                    Service::Vim.call(&index, "FindByInventoryPath", [text("inventoryPath", path)]);
+                let reply = self.soap.send(&call, Repeat::Safe).await?;
+                let datacenter = reply.at("returnval").filter(|found| found.kind == "Datacenter");
+                let unknown = || {
+                    Error::invalid(format!("datacenters: the account sees no {path:?} at {host}"))
+                };
+                found.push((path.clone(), datacenter.ok_or_else(unknown)?.to_ref()));
+            }
+            Ok(found)
+        };
+        Ok(self.datacenters.get_or_try_init(find).await?)
+    }
+
+    pub async fn roots(&self) -> Result<Vec<Ref>> {
+        Ok(self.datacenters().await?.iter().map(|(_, datacenter)| datacenter.clone()).collect())
+    }
+
+    /// Those of the machines that were here when last looked for.
+    async fn recall(&self, uuids: &BTreeSet<&str>, properties: &[&str]) -> Result<Vec<Object>> {
+        let places: Vec<Ref> = {
+            let seen = lock(&self.seen);
+            uuids.iter().filter_map(|uuid| seen.get(*uuid)).flatten().cloned().collect()
+        };
+        self.soap.retrieve(&places, &[], MACHINE, properties).await
+    }
+
+    async fn search(&self, uuids: &BTreeSet<&str>, properties: &[&str]) -> Result<Vec<Object>> {
+        let roots = self.roots().await?;
+        let found = if uuids.len() > FEW {
+            self.soap.retrieve(&roots, TO_MACHINES, MACHINE, properties).await?
+        } else {
+            let (index, mut places) = (self.soap.manager("searchIndex").await?, Vec::new());
+            for uuid in uuids {
+                for datacenter in &roots {
+                    let query = [
+                        datacenter.as_element("datacenter"),
+                        text("uuid", uuid),
+                        text("vmSearch", true),
+                    ];
+                    let call = Service::Vim.call(&index, "FindAllByUuid", query);
+                    places.extend(
+                        self.soap
+                            .send(&call, Repeat::Safe)
+                            .await?
+                            .children
+                            .iter()
+                            .map(Element::to_ref),
+                    );
+                }
+            }
+            self.soap.retrieve(&places, &[], MACHINE, properties).await?
+        };
+        let mut seen = lock(&self.seen);
+        seen.retain(|uuid, _| !uuids.contains(uuid.as_str()));
+        for machine in &found {
+            if let Some(uuid) = uuids.get(uuid_of(machine).as_str()) {
+                seen.entry((*uuid).to_owned()).or_default().insert(machine.reference.clone());
+            }
+        }
+        Ok(found)
+    }
+
+    /// Starts a task, waits for it, and gives its result.
+    pub async fn run(&self, call: &Call) -> Result<Element> {
+        let task = self.soap.send(call, Repeat::IfRefused).await?;
+        let task = &task.need("returnval")?.text;
+        let info = self.finished(task).await?;
+        let info = info.ok_or_else(|| Error::unresolved(format!("vCenter forgot {task}")))?;
+        match info.at("error").filter(|_| info.text_at("state") == "error") {
+            Some(error) => Err(localized(error).context(format!("{} ({task})", call.method))),
+            None => Ok(info.at("result").cloned().unwrap_or_default()),
+        }
+    }
+
+    async fn finished(&self, task: &str) -> Result<Option<Element>> {
+        let probe = || async {
+            let info = self.tasks.get(task).await?;
+            Ok((!info.as_ref().is_some_and(|info| is_unfinished(info.text_at("state"))))
+                .then_some(info))
+        };
+        wait_until(format!("vCenter's {task}"), PATIENCE, probe).await
+    }
+
+    /// Waits for the CNS tasks of this kind, such as `createvolume`, that are running now. What one
+    /// of them is making shows nowhere yet, and it may be ours from before a restart or a lost reply.
+    pub async fn outwait(&self, kind: &str) -> Result<()> {
+        let (manager, links) =
+            ([self.soap.manager("taskManager").await?], [("TaskManager", "recentTask")]);
+        let recent = self
+            .soap
+            .retrieve(&manager, &links, "Task", &["info.descriptionId", "info.state"])
+            .await?;
+        let running = recent.iter().filter(|task| {
+            is_unfinished(task.text("info.state"))
+                && task.text("info.descriptionId").to_lowercase().contains(kind)
+        });
+        futures::future::try_join_all(running.map(|task| self.finished(&task.reference.id)))
+            .await
+            .map(drop)
+    }
+}
+
+fn is_unfinished(state: &str) -> bool {
+    !["success", "error"].contains(&state)
+}
+
+pub fn uuid_of(machine: &Object) -> String {
+    machine.text(UUID).to_lowercase()
+}
+
+/// Every configured vCenter.
+pub struct Fleet(pub Vec<VCenter>);
+
+pub struct Machine<'a> {
+    pub vcenter: &'a VCenter,
+    pub object: Object,
+}
+
+/// What [`Fleet::machines`] found.
+#[derive(Default)]
+pub struct Census<'a> {
+    /// By BIOS UUID, which copies of a machine can share.
+    pub found: HashMap<String, Vec<Machine<'a>>>,
+    /// Why a vCenter could not be asked. What was not found may be there.
+    pub trouble: Option<Error>,
+}
+
+impl Fleet {
+    pub async fn check(&self) -> Result<()> {
+        for vcenter in &self.0 {
+            vcenter.soap.retrieve(&vcenter.roots().await?, &[], "Datacenter", &["name"]).await?;
+        }
+        Ok(())
+    }
+
+    /// `uuids` must be in lower case.
+    pub async fn machines(&self, uuids: &[&str], properties: &[&str]) -> Census<'_> {
+        let properties = &[&[UUID], properties].concat();
+        let mut census = Census::default();
+        for searching in [false, true] {
+            let wanted: &BTreeSet<_> =
+                &uuids.iter().copied().filter(|uuid| !census.found.contains_key(*uuid)).collect();
+            if wanted.is_empty() {
+                break;
+            }
+            let mut asking = Vec::new();
+            for vcenter in &self.0 {
+                asking.push(async move {
+                    if searching {
+                        vcenter.search(wanted, properties).await
+                    } else {
+                        vcenter.recall(wanted, properties).await
+                    }
+                });
+            }
+            for (vcenter, answer) in self.0.iter().zip(futures::future::join_all(asking).await) {
+                for object in
+                    answer.map_err(|error| census.trouble = Some(error)).unwrap_or_default()
+                {
+                    let uuid = uuid_of(&object);
+                    if wanted.contains(uuid.as_str()) {
+                        census.found.entry(uuid).or_default().push(Machine { vcenter, object });
+                    }
+                }
+            }
+            // Searching would only wait for the same vCenter again.
+            if census.trouble.is_some() {
+                break;
+            }
+        }
+        census
+    }
+
+    /// `None` only if every vCenter says so.
+    pub async fn machine(&self, uuid: &str, properties: &[&str]) -> Result<Option<Machine<'_>>> {
+        let uuid = uuid.to_lowercase();
+        let Census { mut found, trouble } = self.machines(&[&uuid], properties).await;
+        let mut copies = found.remove(&uuid).unwrap_or_default();
+        match copies.len() {
+            0 => trouble.map_or(Ok(None), Err),
+            1 => Ok(copies.pop()),
+            count => {
+                Err(Error::precondition(format!("{count} virtual machines have the UUID {uuid}")))
+            }
+        }
+    }
+}
