@@ -5,6 +5,7 @@
 
 mod cloud;
 mod hardware;
+pub mod server;
 mod traffic;
 
 pub mod aws;
