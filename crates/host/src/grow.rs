@@ -2,9 +2,10 @@
 
 use rustix::fs::{Mode, OFlags};
 use rustix::ioctl::{Getter, Opcode, Setter, ioctl, opcode};
+use rustix::thread::{CapabilitySet, capabilities};
 
 use crate::error::Context;
-use crate::{FsType, Mount, Result, Superblock};
+use crate::{Error, FsType, Mount, Result, Superblock};
 
 /// The kernel's `xfs_fsop_geom_v1`.
 #[repr(C)]
@@ -31,6 +32,18 @@ impl Superblock {
     pub fn can_grow_to(&self, device_size: u64) -> bool {
         device_size.saturating_sub(self.size()) >= 1 << 20
     }
+
+    /// Growing a mounted ext filesystem takes CAP_SYS_RESOURCE, which some sandboxes withhold even from root. It can
+    /// then grow before it is mounted. That is not journalled, so it is done only where no data would have to move.
+    pub(crate) fn must_grow_unmounted(&self, device_size: u64) -> bool {
+        self.can_grow_to(device_size)
+            && device_size / self.block_size <= self.reserved_up_to
+            && !may_grow_mounted_ext()
+    }
+}
+
+fn may_grow_mounted_ext() -> bool {
+    capabilities(None).map_or(true, |sets| sets.effective.contains(CapabilitySet::SYS_RESOURCE))
 }
 
 impl Mount {
@@ -45,6 +58,13 @@ impl Mount {
         let root = rustix::fs::openat(&self.handle, ".", flags, Mode::empty()).doing(growing)?;
         let data_blocks = device_size / superblock.block_size;
         if superblock.fs_type != FsType::Xfs {
+            if !may_grow_mounted_ext() {
+                return Err(Error::Refused(format!(
+                    "the driver lacks CAP_SYS_RESOURCE, without which the kernel does not grow a mounted {} \
+                     filesystem: give it that, or stop the pods that use the volume and start them again",
+                    superblock.fs_type
+                )));
+            }
             // SAFETY: this request reads one u64, the new count of blocks.
             return unsafe { ioctl(&root, Setter::<EXT4_IOC_RESIZE_FS, u64>::new(data_blocks)) }
                 .doing(growing);

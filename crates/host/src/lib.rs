@@ -1,7 +1,7 @@
 //! The kernel's side of a volume: mounts, devices and filesystems.
 //!
 //! Everything is a blocking system call on a descriptor, and nothing reads the mount table, so a call costs the same
-//! however many mounts a node has. The only programs run are mkfs and e2fsck. Each call that is newer than Linux 4.18
+//! however many mounts a node has. The only programs run are mkfs, e2fsck and resize2fs. Each call that is newer than Linux 4.18
 //! has a fallback.
 #![cfg(target_os = "linux")]
 

@@ -20,6 +20,7 @@ const GET_STATUS64: libc::Ioctl = 0x4c05;
 const SET_CAPACITY: libc::Ioctl = 0x4c07;
 const CONFIGURE: libc::Ioctl = 0x4c0a;
 const CTL_GET_FREE: libc::Ioctl = 0x4c82;
+const BLKFLSBUF: libc::Ioctl = 0x1261;
 const FLAG_READ_ONLY: u32 = 1;
 const LABEL_LEN: usize = 64;
 
@@ -191,6 +192,22 @@ impl Loop {
 
     pub fn number(&self) -> Result<DeviceNumber> {
         Ok(DeviceNumber(self.file.metadata().doing(|| format!("look at {:?}", self.node))?.rdev()))
+    }
+
+    /// Writes out what the filesystem on it, if one is mounted, still holds in memory.
+    pub fn flush(&self) -> Result<()> {
+        request(&self.file, BLKFLSBUF, 0).map(drop).doing(|| format!("flush {:?}", self.node))
+    }
+
+    /// How many writes and discards it has finished, or `None` while a request is under way.
+    pub fn changes(&self) -> Result<Option<u64>> {
+        let path = format!("/sys/dev/block/{}/stat", self.number()?);
+        let text = std::fs::read_to_string(&path).doing(|| format!("read {path}"))?;
+        let field = |index| {
+            text.split_whitespace().nth(index).and_then(|field| field.parse().ok()).unwrap_or(0_u64)
+        };
+        let (writes, in_flight, discards) = (field(4), field(8), field(11));
+        Ok((in_flight == 0).then_some(writes + discards))
     }
 
     /// The block device that this one is a view of.

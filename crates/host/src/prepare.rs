@@ -35,6 +35,7 @@ pub fn prepare(device: &Device, intent: &Intent<'_>) -> Result<Superblock> {
     let marker = Marker::new(intent.volume);
     if let Some(found) =
         Superblock::read(device)?.filter(|found| !found.needs_check && !found.unfinished)
+        && !found.must_grow_unmounted(device.size())
         && marker.find(device)?.is_empty()
     {
         return of_wanted_type(device, intent, found);
@@ -68,10 +69,16 @@ fn prepare_locked(device: &Device, intent: &Intent<'_>, marker: &Marker) -> Resu
         ));
     }
     // A filesystem that is mounted elsewhere cannot be checked, and a further mount only shares what is there.
-    if found.needs_check && !device.is_claimed()? {
+    if device.is_claimed()? {
+        return Ok(found);
+    }
+    if found.needs_check {
         tools::check(device, found.fs_type, intent.read_only)?;
     }
-    Ok(found)
+    if !intent.read_only && found.must_grow_unmounted(device.size()) {
+        tools::grow_unmounted(device)?;
+    }
+    Ok(Superblock::read(device)?.unwrap_or(found))
 }
 
 fn format(

@@ -16,6 +16,8 @@ pub struct Superblock {
     pub records_errors: bool,
     /// mkfs.xfs has not reached its end.
     pub(crate) unfinished: bool,
+    /// The count of blocks up to which ext has set room aside for its tables, so that growing moves nothing.
+    pub(crate) reserved_up_to: u64,
     history: History,
 }
 
@@ -68,18 +70,25 @@ impl Superblock {
         let (state, journal) = (field(0x3a, 2), field(0x5c, 4) & HAS_JOURNAL != 0);
         let records_errors = state & 0x2 != 0;
         let (mount_time, mount_count) = (field(0x2c, 4), field(0x34, 2));
+        let (block_size, wide) = (1024 << log_block_size, incompatible & WIDE != 0);
+        let blocks = field(0x4, 4) | if wide { field(0x150, 4) << 32 } else { 0 };
+        let descriptor_size = if wide { field(0xfe, 2).max(32) } else { 32 };
+        let per_table_block = block_size / descriptor_size * field(0x20, 4);
+        let table_blocks = blocks.div_ceil(per_table_block.max(1));
         Some(Self {
             fs_type: match (incompatible & EXTENTS != 0, journal) {
                 (true, _) => FsType::Ext4,
                 (false, true) => FsType::Ext3,
                 (false, false) => FsType::Ext2,
             },
-            block_size: 1024 << log_block_size,
-            blocks: field(0x4, 4)
-                | if incompatible & WIDE != 0 { field(0x150, 4) << 32 } else { 0 },
+            block_size,
+            blocks,
             needs_check: records_errors || state & 0x1 == 0,
             records_errors,
             unfinished: false,
+            reserved_up_to: table_blocks
+                .saturating_add(field(0xce, 2))
+                .saturating_mul(per_table_block),
             history: if mount_time == 0 && mount_count == 0 {
                 History::NeverMounted
             } else {
@@ -110,6 +119,7 @@ impl Superblock {
             needs_check: records_errors,
             records_errors,
             unfinished: field(126, 1) != 0,
+            reserved_up_to: 0,
             history: History::SeeLog(log_block.checked_mul(block_size)?),
         })
     }

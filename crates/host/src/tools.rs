@@ -1,4 +1,4 @@
-//! The only programs that the driver runs: mkfs and e2fsck.
+//! The only programs that the driver runs: mkfs, e2fsck and resize2fs.
 
 use std::process::{Command, Output};
 
@@ -73,6 +73,21 @@ pub(crate) fn check(device: &Device, fs_type: FsType, read_only: bool) -> Result
             Err(Error::Tool(format!("e2fsck could not check {path:?} ({}): {said}", output.status)))
         }
     }
+}
+
+/// Grows an ext filesystem that is not mounted. resize2fs insists on a full check first.
+pub(crate) fn grow_unmounted(device: &Device) -> Result<()> {
+    for (program, arguments, worst) in [("e2fsck", &["-f", "-p"][..], 3), ("resize2fs", &[], 0)] {
+        let output = run(program, arguments, device)?;
+        if output.status.code().is_none_or(|code| code > worst) {
+            return Err(Error::Tool(format!(
+                "{program} failed on {:?}: {}",
+                device.path(),
+                summary(&output)
+            )));
+        }
+    }
+    Ok(())
 }
 
 fn run(program: &str, arguments: &[&str], device: &Device) -> Result<Output> {

@@ -77,6 +77,16 @@ pub trait NodeProfile: Send + Sync {
         NewDisk::Zeros
     }
 
+    /// Where a disk is the node's own to plug in, does so, and says whether it did. This one blocks.
+    fn plug(&self, _volume: &str, _publish_context: &Map) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// Undoes [`NodeProfile::plug`], and blocks too.
+    fn unplug(&self, _volume: &str) -> Result<()> {
+        Ok(())
+    }
+
     /// A taint that users put on new nodes, for the driver to remove once it is registered.
     fn startup_taint(&self) -> Option<&'static str> {
         None

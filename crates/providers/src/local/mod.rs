@@ -1,15 +1,38 @@
-//! Volumes as files on loop devices.
+//! Volumes as sparse files under `--data-dir`, on loop devices. They never leave their node.
 
-use std::sync::Arc;
+#[cfg(target_os = "linux")]
+mod copy;
+#[cfg(target_os = "linux")]
+mod disks;
+#[cfg(target_os = "linux")]
+mod node;
+#[cfg(target_os = "linux")]
+mod store;
+
+use std::path::PathBuf;
+
+#[cfg(target_os = "linux")]
+pub(crate) use {disks::disks, node::node_profile};
 
 #[derive(Clone, Debug, Default, clap::Args)]
 #[group(skip)]
-pub struct Args {}
-
-pub(crate) async fn disks(_: &crate::DiskArgs) -> crate::Result<Arc<dyn crate::Disks>> {
-    Err(crate::Error::unsupported("local is not built yet"))
+pub struct Args {
+    /// Where the local provider keeps its volumes and snapshots
+    #[arg(long, value_name = "DIR", default_value = "/var/lib/unmoor")]
+    pub data_dir: PathBuf,
+    /// The id of the one node that can reach them.
+    #[arg(skip)]
+    pub node: String,
 }
 
-pub(crate) fn node_profile(_: &crate::DiskArgs) -> crate::Result<Arc<dyn crate::NodeProfile>> {
-    Err(crate::Error::unsupported("local is not built yet"))
+#[cfg(not(target_os = "linux"))]
+pub(crate) async fn disks(_: &crate::DiskArgs) -> crate::Result<std::sync::Arc<dyn crate::Disks>> {
+    Err(crate::Error::unsupported("the local provider needs Linux"))
+}
+
+#[cfg(not(target_os = "linux"))]
+pub(crate) fn node_profile(
+    _: &crate::DiskArgs,
+) -> crate::Result<std::sync::Arc<dyn crate::NodeProfile>> {
+    Err(crate::Error::unsupported("the local provider needs Linux"))
 }

@@ -2,9 +2,9 @@
 
 use std::process::ExitCode;
 
-#[derive(clap::Args)]
-pub struct Args {}
+pub use unmoor_csi::Args;
 
-pub fn run(_args: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("`unmoor csi` is not built yet")
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    super::block_on(unmoor_csi::run(args))?;
+    Ok(ExitCode::SUCCESS)
 }

@@ -1,0 +1,152 @@
+//! What the node's calls share: finding a volume's disk, and judging what is at a path.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tonic::Status;
+use unmoor_host::{Device, Disk, DiskFinder, Entry, Error, Kind, Mount, Place};
+use unmoor_proto::csi::VolumeCapability;
+use unmoor_providers::{Map, NodeProfile};
+
+use super::block;
+use crate::calls::Failure;
+use crate::request::{Capability, required};
+
+/// A disk shows up a moment after the platform calls it attached. The kubelet asks again if this was not enough.
+const HOT_PLUG: Duration = Duration::from_secs(3);
+
+pub(super) struct Host {
+    pub profile: Arc<dyn NodeProfile>,
+    finder: DiskFinder,
+}
+
+/// A volume's disk. It was opened, and only then were its marks read for the last time.
+pub(super) struct Found {
+    pub device: Device,
+    /// This call plugged it in.
+    pub plugged: bool,
+}
+
+/// What is at the path of a call that is given no contexts.
+pub(super) enum Published {
+    Volume(Mount, Disk),
+    /// A mount that no longer works, and why.
+    Broken(String),
+}
+
+impl Host {
+    pub fn new(profile: Arc<dyn NodeProfile>) -> Self {
+        Self { profile, finder: DiskFinder::default() }
+    }
+
+    pub fn find(
+        &self,
+        volume: &str,
+        publish_context: &Map,
+        context: &Map,
+    ) -> Result<Found, Failure> {
+        let identity = self.profile.device(volume, publish_context, context)?;
+        let (start, mut plugged) = (Instant::now(), false);
+        loop {
+            let patient = start.elapsed() < HOT_PLUG;
+            match self.finder.find(&identity)?.map(|disk| (disk.open(), disk)) {
+                // Names and numbers pass to other disks, but not while a device is open.
+                Some((Ok(device), disk)) if self.finder.shows(&disk, &identity) => {
+                    return Ok(Found { device, plugged });
+                }
+                Some((Err(error), _)) if !patient => return Err(error.into()),
+                _ if !patient => {
+                    let message = format!(
+                        "no disk on this node shows {identity}: volume {volume:?} is not attached here"
+                    );
+                    return Err(Status::not_found(message).into());
+                }
+                None if self.profile.plug(volume, publish_context)? => plugged = true,
+                _ => std::thread::sleep((start.elapsed() / 4).max(Duration::from_millis(2))),
+            }
+        }
+    }
+
+    /// The mount at `path` and its disk. `NotFound` unless it is this volume's, as far as its handle alone can tell.
+    pub fn published(&self, volume: &str, path: &str) -> Result<Published, Failure> {
+        let absent =
+            || Status::not_found(format!("volume {volume:?} is not mounted at {path:?}")).into();
+        let Ok(Some(place)) = Place::open(Path::new(path)) else { return Err(absent()) };
+        let mount = match place.inspect()? {
+            Entry::Mounted(mount) => mount,
+            Entry::Dead(error) => {
+                return Ok(Published::Broken(format!("the filesystem has shut down: {error}")));
+            }
+            Entry::Missing | Entry::Symlink | Entry::Plain(_) => return Err(absent()),
+        };
+        let number = block::viewed_device(&place, &mount)?.unwrap_or(mount.device);
+        let Some(disk) = self.finder.find_number(number)? else {
+            // Filesystems that have no disk, such as tmpfs, are numbered under major 0.
+            let gone = Published::Broken(format!("its disk ({number}) is gone from this node"));
+            return if number.major() == 0 { Err(absent()) } else { Ok(gone) };
+        };
+        match self.profile.device(volume, &Map::new(), &Map::new()) {
+            Ok(identity) if !self.finder.shows(&disk, &identity) => Err(absent()),
+            _ => Ok(Published::Volume(mount, disk)),
+        }
+    }
+}
+
+/// Checks a capability as a node must: it mounts no filesystem that another node may be writing to.
+pub(super) fn capability(capability: Option<&VolumeCapability>) -> Result<Capability, Failure> {
+    let capability = Capability::parse(capability)?;
+    match capability.unsupported(true).filter(|_| !capability.access().read_only) {
+        Some(reason) => Err(Status::failed_precondition(reason).into()),
+        None => Ok(capability),
+    }
+}
+
+pub(super) fn path<'a>(field: &str, text: &'a str) -> Result<&'a Path, Status> {
+    required(field, text).map(Path::new)
+}
+
+/// What is mounted at `place`, which must otherwise be free to take a mount of this `kind`.
+pub(super) fn mount_at(place: &Place, kind: Kind) -> Result<Option<Mount>, Failure> {
+    let path = place.path();
+    match place.inspect()? {
+        Entry::Mounted(mount) => Ok(Some(mount)),
+        Entry::Missing => Ok(None),
+        Entry::Plain(found) if found == kind => Ok(None),
+        Entry::Plain(_) => {
+            let wanted = if kind == Kind::Folder { "folder" } else { "plain file" };
+            Err(Status::failed_precondition(format!("{path:?} exists, and is no {wanted}")).into())
+        }
+        Entry::Symlink => Err(Error::Symlink(path.to_owned()).into()),
+        Entry::Dead(error) => Err(Status::failed_precondition(format!(
+            "the filesystem at {path:?} has shut down ({error}): stop the pods that use it, so that it is unmounted"
+        ))
+        .into()),
+    }
+}
+
+/// Whether `mount` shows the filesystem on `device`.
+pub(super) fn holds(mount: &Mount, device: &Device) -> bool {
+    mount.kind == Kind::Folder && mount.device == device.number()
+}
+
+pub(super) fn something_else(place: &Place, mount: &Mount, device: &Device) -> String {
+    let (path, found, wanted) = (place.path(), mount.device, device.number());
+    format!(
+        "{path:?} holds another mount (of device {found}), not this volume's as asked for (device {wanted})"
+    )
+}
+
+/// Refuses to call a mount done that is read-only where it should be writable, or the reverse.
+pub(super) fn same_access(place: &Place, read_only: bool, wanted: bool) -> Result<(), Status> {
+    let word = |read_only| if read_only { "read-only" } else { "writable" };
+    if read_only == wanted {
+        return Ok(());
+    }
+    let path = place.path();
+    Err(Status::already_exists(format!(
+        "the volume is {} at {path:?}, and is now asked to be {}",
+        word(read_only),
+        word(wanted)
+    )))
+}

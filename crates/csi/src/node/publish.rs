@@ -1,0 +1,131 @@
+//! Publishing: a volume's mount in one pod's folder.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use tonic::Status;
+use unmoor_host::{Blank, Device, Entry, Intent, Kind, Mount, Place, Removal, prepare};
+use unmoor_proto::csi::*;
+
+use super::block;
+use super::host::{self, Host, holds, mount_at, same_access, something_else};
+use crate::calls::Failure;
+use crate::request::{Filesystem, required};
+
+pub(super) fn publish(
+    host: &Host,
+    request: &NodePublishVolumeRequest,
+) -> Result<NodePublishVolumeResponse, Failure> {
+    let volume = required("volume_id", &request.volume_id)?;
+    let path = host::path("target_path", &request.target_path)?;
+    let capability = host::capability(request.volume_capability.as_ref())?;
+    if request.staging_target_path.is_empty() {
+        return Err(Status::failed_precondition("staging_target_path is required").into());
+    }
+    let staging = Place::open(host::path("staging_target_path", &request.staging_target_path)?)?;
+    let target = Place::open(path)?;
+    let device = host.find(volume, &request.publish_context, &request.volume_context)?.device;
+    if let Some(staging) = staging.as_ref().filter(|_| capability.is_for_one_pod()) {
+        claim_for_one_pod(staging, path, &device)?;
+    }
+    let target = target.map_or_else(|| Place::open_or_make(path), Ok)?;
+    match &capability.filesystem {
+        Some(filesystem) => {
+            publish_filesystem(request, filesystem, &device, staging.as_ref(), &target)?
+        }
+        None => {
+            block::publish(&device, &target, request.readonly || capability.access().read_only)?
+        }
+    }
+    Ok(NodePublishVolumeResponse {})
+}
+
+fn publish_filesystem(
+    request: &NodePublishVolumeRequest,
+    filesystem: &Filesystem,
+    device: &Device,
+    staging: Option<&Place>,
+    target: &Place,
+) -> Result<(), Failure> {
+    let restrictions = filesystem.options.clone().read_only_if(request.readonly).restrictions();
+    target.clear_scratch()?;
+    if let Some(mount) = mount_at(target, Kind::Folder)? {
+        if !holds(&mount, device) {
+            return Err(Status::already_exists(something_else(target, &mount, device)).into());
+        }
+        let read_only = mount.restrictions()?.read_only();
+        // A bind is read-only whenever its source is.
+        let inherited = read_only
+            && staged(staging, device)?
+                .map_or(Ok(false), |source| source.restrictions().map(|r| r.read_only()))?;
+        return Ok(same_access(target, read_only, restrictions.read_only() || inherited)?);
+    }
+    if let Some(source) = staged(staging, device)? {
+        target.make_folder()?;
+        return Ok(target.bind(&source, restrictions)?);
+    }
+    // The staging folder is a plain folder on the node's own disk, as KubeVirt's driver leaves it. The kubelet takes
+    // the volume for staged and will not stage it again, so the disk itself is mounted.
+    let Filesystem { fs_type, options } = filesystem;
+    let (read_only, blank) =
+        (options.restrictions().read_only(), Blank::Refuse("the volume has not been staged"));
+    let superblock = prepare(
+        device,
+        &Intent { volume: &request.volume_id, fs_type: *fs_type, read_only, blank },
+    )?;
+    target.make_folder()?;
+    Ok(target.bind_by_way_of_scratch(restrictions, |scratch| {
+        scratch.mount(device.path(), superblock.fs_type, options)
+    })?)
+}
+
+/// The volume's staging mount, if there is one. Any other mount in its place is an error.
+fn staged(staging: Option<&Place>, device: &Device) -> Result<Option<Mount>, Failure> {
+    let Some(staging) = staging else { return Ok(None) };
+    match mount_at(staging, Kind::Folder)? {
+        Some(mount) if !holds(&mount, device) => {
+            Err(Status::failed_precondition(something_else(staging, &mount, device)).into())
+        }
+        mount => Ok(mount),
+    }
+}
+
+/// Notes which target has a ReadWriteOncePod volume. The note counts only while the volume is mounted there.
+fn claim_for_one_pod(staging: &Place, target: &Path, device: &Device) -> Result<(), Failure> {
+    let note = staging.note().unwrap_or_default();
+    let holder = Path::new(OsStr::from_bytes(&note));
+    if holder != target
+        && let Ok(Some(place)) = Place::open(holder)
+        && let Entry::Mounted(mount) = place.inspect()?
+        && block::viewed_device(&place, &mount)?.unwrap_or(mount.device) == device.number()
+    {
+        return Err(Status::failed_precondition(format!(
+            "the volume is for one pod, and is in use at {holder:?}"
+        ))
+        .into());
+    }
+    // The scheduler and the kubelet enforce the same rule, so a folder without extended attributes stops no pod.
+    if let Err(error) = staging.set_note(Some(target.as_os_str().as_bytes())) {
+        tracing::warn!(%error, "ReadWriteOncePod is left to the kubelet");
+    }
+    Ok(())
+}
+
+pub(super) fn unpublish(
+    _: &Host,
+    request: &NodeUnpublishVolumeRequest,
+) -> Result<NodeUnpublishVolumeResponse, Failure> {
+    let volume = required("volume_id", &request.volume_id)?;
+    if let Some(target) = Place::open(host::path("target_path", &request.target_path)?)? {
+        target.clear_scratch()?;
+        target.unmount_all()?;
+        if matches!(target.inspect()?, Entry::Plain(Kind::File)) {
+            block::remove_views(&target)?;
+        }
+        if target.remove_if_empty()? == Removal::Kept {
+            tracing::warn!(volume, path = ?target.path(), "nothing is mounted there now, but it is not empty, and stays");
+        }
+    }
+    Ok(NodeUnpublishVolumeResponse {})
+}

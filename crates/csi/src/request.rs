@@ -1,0 +1,116 @@
+//! The parts that requests and their answers have in common.
+
+use tonic::Status;
+use unmoor_host::{FsType, MountOptions};
+use unmoor_proto::csi::volume_capability::{AccessType, access_mode::Mode};
+use unmoor_proto::csi::{CapacityRange, VolumeCapability, VolumeCondition};
+use unmoor_providers::{Access, SizeRange};
+
+use crate::calls::Failure;
+
+/// The longest path that the kernel takes. Ids and names are far shorter.
+const MAX_FIELD: usize = 4095;
+
+pub(crate) fn required<'a>(field: &str, value: &'a str) -> Result<&'a str, Status> {
+    let fault = match value {
+        "" => "is required",
+        _ if value.len() > MAX_FIELD => "is too long",
+        _ if value.contains('\0') => "holds a NUL",
+        _ => return Ok(value),
+    };
+    Err(Status::invalid_argument(format!("{field} {fault}")))
+}
+
+pub(crate) fn size_range(range: Option<CapacityRange>) -> Result<SizeRange, Status> {
+    let range = range.unwrap_or_default();
+    let (Ok(required), Ok(limit)) = (range.required_bytes.try_into(), range.limit_bytes.try_into())
+    else {
+        return Err(Status::invalid_argument("capacity_range cannot be negative"));
+    };
+    if limit != 0 && required > limit {
+        return Err(Status::invalid_argument(format!(
+            "required_bytes ({required}) is above limit_bytes ({limit})"
+        )));
+    }
+    Ok(SizeRange { required, limit })
+}
+
+/// CSI counts in signed numbers.
+pub(crate) fn signed(count: u64) -> i64 {
+    count.try_into().unwrap_or(i64::MAX)
+}
+
+pub(crate) fn condition(problem: Option<String>) -> VolumeCondition {
+    VolumeCondition {
+        abnormal: problem.is_some(),
+        message: problem.unwrap_or_else(|| "healthy".into()),
+    }
+}
+
+/// A checked volume capability.
+pub(crate) struct Capability {
+    mode: Mode,
+    /// `None` for a raw block volume.
+    pub filesystem: Option<Filesystem>,
+}
+
+pub(crate) struct Filesystem {
+    /// `None` takes what is there, and makes ext4.
+    pub fs_type: Option<FsType>,
+    pub options: MountOptions,
+}
+
+impl Capability {
+    pub fn parse(capability: Option<&VolumeCapability>) -> Result<Self, Failure> {
+        let missing = |field| Status::invalid_argument(format!("{field} is required"));
+        let capability = capability.ok_or_else(|| missing("volume_capability"))?;
+        let mode = capability
+            .access_mode
+            .map(|access| access.mode())
+            .filter(|&mode| mode != Mode::Unknown);
+        let mut parsed =
+            Self { mode: mode.ok_or_else(|| missing("a known access_mode"))?, filesystem: None };
+        if let AccessType::Mount(mount) =
+            capability.access_type.as_ref().ok_or_else(|| missing("access_type"))?
+        {
+            parsed.filesystem = Some(Filesystem {
+                fs_type: (!mount.fs_type.is_empty()).then(|| mount.fs_type.parse()).transpose()?,
+                options: MountOptions::parse(&mount.mount_flags)?
+                    .read_only_if(parsed.access().read_only),
+            });
+        }
+        Ok(parsed)
+    }
+
+    pub fn access(&self) -> Access {
+        use Mode::*;
+        Access {
+            block: self.filesystem.is_none(),
+            multi_node: matches!(
+                self.mode,
+                MultiNodeReaderOnly | MultiNodeSingleWriter | MultiNodeMultiWriter
+            ),
+            read_only: matches!(self.mode, SingleNodeReaderOnly | MultiNodeReaderOnly),
+        }
+    }
+
+    /// ReadWriteOncePod.
+    pub fn is_for_one_pod(&self) -> bool {
+        self.mode == Mode::SingleNodeSingleWriter
+    }
+
+    /// Why a provider that can, or cannot, attach one disk to several machines does not offer this.
+    pub fn unsupported(&self, multi_attach: bool) -> Option<String> {
+        let (access, mode) = (self.access(), self.mode.as_str_name());
+        let why = match (access.multi_node, multi_attach, access.block) {
+            (false, ..) | (true, true, true) => return None,
+            (true, true, false) => {
+                "a filesystem mounted on two nodes is destroyed; use ReadWriteOnce, or volumeMode: Block"
+            }
+            (true, false, _) => {
+                "this provider attaches a volume to one node at a time; use ReadWriteOnce"
+            }
+        };
+        Some(format!("access mode {mode} is not supported: {why}"))
+    }
+}
