@@ -104,6 +104,11 @@ pub trait Cloud: Send + Sync {
         None
     }
 
+    /// The contract's checks that this simulator cannot bear out, each with the reason.
+    fn gaps(&self) -> &'static [(&'static str, &'static str)] {
+        &[]
+    }
+
     /// Counts, faults and observers for the product's requests.
     fn traffic(&self) -> &Traffic;
 

@@ -4,6 +4,7 @@
 //! to a real machine or disk, it passes on to the lab's [`Hardware`].
 
 mod cloud;
+pub mod contract;
 mod hardware;
 pub mod server;
 mod traffic;

@@ -6,6 +6,7 @@ mod attachments;
 mod books;
 mod describe;
 mod instances;
+pub mod moto;
 mod request;
 mod signature;
 mod snapshots;
@@ -29,6 +30,7 @@ use crate::{
 
 type Map = BTreeMap<String, String>;
 
+const VENDOR_DRIVER: &str = "ebs.csi.aws.com";
 const FALSE_PROOFS: &[FalseProof] = &[
     FalseProof { name: "stopping", expect: "stopping" },
     FalseProof { name: "shutting-down", expect: "shutting-down" },
@@ -83,6 +85,35 @@ fn config_file(endpoint: &str, session: &str) -> String {
     )
 }
 
+/// The EBS driver's `CreateVolume`.
+fn vendor_request(name: &str, bytes: u64) -> Map {
+        map([
+            ("AvailabilityZone", ZONES[0]),
+            ("Size", &bytes.div_ceil(GIB).to_string()),
+            ("VolumeType", "gp3"),
+            ("TagSpecification.1.ResourceType", "volume"),
+("ClientToken", &hex::encode(Sha256::digest(name))),
+            ("TagSpecification.1.Tag.1.Key", "CSIVolumeName"),
+            ("TagSpecification.1.Tag.1.Value", name),
+            ("TagSpecification.1.Tag.2.Key", "ebs.csi.aws.com/cluster"),
+            ("TagSpecification.1.Tag.2.Value", "true"),
+        ])
+}
+
+fn vendor_volume(handle: String) -> VendorVolume {
+        VendorVolume {
+            in_tree_handle: Some(format!("aws://{}/{handle}", ZONES[0])),
+            handle,
+            attributes: Map::new(),
+            topology: map([("topology.ebs.csi.aws.com/zone", ZONES[0])]),
+            class_parameters: map([
+                ("type", "gp3"),
+                ("encrypted", "true"),
+                ("tagSpecification_1", "claim={{ .PVCName }}"),
+            ]),
+        }
+}
+
 impl StandIn {
     fn instance(&self, name: &str) -> Result<Instance> {
         let found =
@@ -116,7 +147,7 @@ impl Cloud for StandIn {
     }
 
     fn vendor_driver(&self) -> &'static str {
-        "ebs.csi.aws.com"
+        VENDOR_DRIVER
     }
 
     fn guard(&self) -> Launch {
@@ -202,32 +233,13 @@ impl Cloud for StandIn {
     }
 
     async fn create_vendor_volume(&self, name: &str, bytes: u64) -> Result<VendorVolume> {
-        let request = Request::from(map([
-            ("AvailabilityZone", ZONES[0]),
-            ("Size", &bytes.div_ceil(GIB).to_string()),
-            ("VolumeType", "gp3"),
-            ("ClientToken", &hex::encode(Sha256::digest(name))),
-            ("TagSpecification.1.Tag.1.Key", "CSIVolumeName"),
-            ("TagSpecification.1.Tag.1.Value", name),
-            ("TagSpecification.1.Tag.2.Key", "ebs.csi.aws.com/cluster"),
-            ("TagSpecification.1.Tag.2.Value", "true"),
-        ]));
+        let request = Request(vendor_request(name, bytes));
         let handle = self.ec2.create_volume(&request).await?.id;
         self.settle(|| {
             self.ec2.books().volumes.get(&handle).is_some_and(|volume| volume.state != "creating")
         })
         .await?;
-        Ok(VendorVolume {
-            in_tree_handle: Some(format!("aws://{}/{handle}", ZONES[0])),
-            handle,
-            attributes: Map::new(),
-            topology: map([("topology.ebs.csi.aws.com/zone", ZONES[0])]),
-            class_parameters: map([
-                ("type", "gp3"),
-                ("encrypted", "true"),
-                ("tagSpecification_1", "claim={{ .PVCName }}"),
-            ]),
-        })
+        Ok(vendor_volume(handle))
     }
 
     async fn attach_as_vendor(&self, handle: &str, machine: &str) -> Result<Map> {

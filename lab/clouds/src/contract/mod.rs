@@ -1,0 +1,91 @@
+//! The one test that every provider must pass, against whatever stands in for its platform.
+//!
+//! It drives the provider's own client, built from the product's flags, and checks each result
+//! against the platform's books and against what reached the hardware.
+
+mod disks;
+mod faults;
+mod power;
+mod recorder;
+mod scale;
+mod subject;
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use futures::future::LocalBoxFuture;
+pub use recorder::Recorder;
+pub use scale::attach_storm;
+pub use subject::{Subject, connect_disks, connect_power};
+
+pub struct Check {
+    pub name: &'static str,
+    needs_disks: bool,
+    run: for<'a> fn(&'a Subject) -> LocalBoxFuture<'a, Result<()>>,
+}
+
+macro_rules! checks {
+    ($($needs_disks:literal $name:literal $run:path;)*) => {
+        pub const CHECKS: &[Check] =
+            &[$(Check { name: $name, needs_disks: $needs_disks, run: |subject| Box::pin($run(subject)) }),*];
+    };
+}
+
+checks! {
+    false "power" power::switch;
+    false "false-proofs" power::false_proofs;
+    false "power-faults" faults::on_power;
+    true "volumes" disks::lifecycle;
+    true "missing" disks::missing;
+    true "unknown-parameter" disks::unknown_parameter;
+    true "second-page" disks::paging;
+    true "snapshots" disks::snapshots;
+    true "clones" disks::clones;
+    true "resize" disks::resize;
+    true "modify" disks::modify;
+    true "vendor-volume" disks::vendor_volume;
+    true "machine-off" power::detach_when_off;
+    true "machine-gone" power::detach_when_gone;
+    true "lost-reply" faults::lost_replies;
+    true "restart" faults::restarts;
+    true "expired-token" faults::expired_token;
+    true "throttling" faults::throttling;
+    true "denied" faults::denied;
+    false "thousand-machines" scale::thousand_machines;
+}
+
+impl Check {
+    /// Why this check does not apply to a subject.
+    pub fn gap(&self, subject: &Subject) -> Option<&'static str> {
+        let listed = subject.cloud.gaps().iter().find(|(name, _)| *name == self.name).map(|&(_, why)| why);
+        listed.or((self.needs_disks && !subject.has_disks()).then_some("the provider has no disks"))
+    }
+
+    pub async fn run(&self, subject: &Subject) -> Result<()> {
+        let result = tokio::time::timeout(Duration::from_secs(600), (self.run)(subject)).await;
+        subject.cloud.traffic().take_faults();
+        subject.cloud.traffic().observe(None);
+        result.context("it did not end").flatten().with_context(|| format!("check {}", self.name))
+    }
+}
+
+/// Runs every check, or those named in `UNMOOR_CHECKS`, and prints a line for each.
+pub async fn run(subject: &Subject) -> bool {
+    let chosen = std::env::var("UNMOOR_CHECKS").ok();
+    let mut passed = true;
+    for check in CHECKS.iter().filter(|check| chosen.as_ref().is_none_or(|names| names.split(',').any(|name| name == check.name))) {
+        let start = Instant::now();
+        let outcome = match check.gap(subject) {
+            Some(why) => format!("skipped: {why}"),
+            None => match check.run(subject).await {
+                Ok(()) => format!("ok ({:.1} s)", start.elapsed().as_secs_f64()),
+                Err(error) => {
+                    passed = false;
+                    format!("FAILED: {error:#}")
+                }
+            },
+        };
+        println!("  {:<18} {outcome}", check.name);
+    }
+    passed
+}

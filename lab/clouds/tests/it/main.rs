@@ -1,0 +1,5 @@
+//! The providers against those stand-ins that need nothing installed.
+#![allow(clippy::unwrap_used)]
+
+mod aws;
+mod tls;
