@@ -1,7 +1,12 @@
-//! One provider against its simulator.
+//! One provider against each of its simulators.
 
-use anyhow::{Result, bail};
-use lab_rig::Provider;
+use std::sync::Arc;
+
+use anyhow::Result;
+use lab_clouds::contract::{self, Recorder, Subject};
+use lab_clouds::{Cloud, Setup, aws};
+use lab_rig::isolation::outside;
+use lab_rig::{ControlPlane, Provider};
 
 use crate::table::Run;
 
@@ -10,5 +15,32 @@ pub const PROVIDERS: &[Provider] = crate::table::CLOUDS;
 
 /// Whether the provider keeps the contract.
 pub async fn run(run: Run) -> Result<bool> {
-    bail!("there is no contract for {} yet", run.provider)
+    let (provider, hardware) = (run.provider, Arc::new(Recorder::default()));
+    outside(move || provider.install()).await?;
+    let mut setup = Setup::new(&run.logs, hardware.clone());
+    let mut infra = None;
+    if provider.needs_infra_cluster() {
+        let plane = ControlPlane::start("/run/lab/infra".as_ref(), &run.logs).await?;
+        setup.infra_kubeconfig = Some(infra.insert(plane).kubeconfig.clone());
+    }
+
+    println!("{provider}, against the platform that the scenarios use:");
+    let mut passed = check(provider.start(setup.clone()).await?, Some(hardware.clone())).await?;
+    if provider == Provider::Aws {
+        let subject = Subject::new(provider.start(setup.clone()).await?, Some(hardware)).await?;
+        let per_volume = contract::attach_storm(&subject).await?;
+        println!("  200 attaches at once took {per_volume:.2} requests each; 3 are allowed");
+        passed &= per_volume <= 3.0;
+
+        outside(aws::moto::install).await?;
+        println!("{provider}, against moto:");
+        passed &= check(aws::moto::start(setup).await?, None).await?;
+    }
+    Ok(passed)
+}
+
+async fn check(cloud: Arc<dyn Cloud>, hardware: Option<Arc<Recorder>>) -> Result<bool> {
+    let passed = contract::run(&Subject::new(cloud.clone(), hardware).await?).await;
+    cloud.stop().await;
+    Ok(passed)
 }

@@ -133,6 +133,26 @@ impl Power for Instances {
         Ok(persistent.into_iter().map(disk).collect())
     }
 
+    async fn disks_deleted_with(
+        &self,
+        machines: &[MachineId],
+    ) -> Result<BTreeMap<MachineId, Vec<AttachedDisk>>> {
+        let ids: Vec<_> = machines.iter().map(MachineId::as_str).collect();
+        let doomed = |instance: Instance| {
+            let mappings = instance.mappings().filter(|it| {
+                it.ebs.delete_on_termination && it.device_name != instance.root_device_name
+            });
+            let disks = mappings.map(|it| AttachedDisk {
+                id: it.ebs.volume_id.clone(),
+                aliases: Vec::new(),
+                persistent: false,
+            });
+            let disks: Vec<_> = disks.collect();
+            (!disks.is_empty()).then(|| (MachineId::new(instance.instance_id), disks))
+        };
+        Ok(self.ec2.find("instance-id", &ids).await?.into_iter().filter_map(doomed).collect())
+    }
+
     async fn detach(&self, machine: &MachineId, disk: &str) -> Result<()> {
         attach::request_detach(&self.ec2, disk, machine.as_str()).await.map(drop)
     }

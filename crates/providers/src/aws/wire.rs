@@ -130,7 +130,7 @@ records! {
     Hibernation { configured: bool }
     Placement { availability_zone: String }
     Mapping { device_name: String, ebs: MappedVolume }
-    MappedVolume { volume_id: String, status: String }
+    MappedVolume { volume_id: String, status: String, delete_on_termination: bool }
     InstanceType { instance_storage_supported: bool }
     Zone { zone_name: String }
     Volume {
@@ -150,7 +150,12 @@ records! {
         attachment_set: Set<Attachment>,
         tag_set: Set<Tag>,
     }
-    Attachment { instance_id: String, device: String, status: String, attach_time: Option<Timestamp> }
+    Attachment {
+        instance_id: String,
+        device: String,
+        status: String,
+        attach_time: Option<Timestamp>,
+    }
     Modification {
         volume_id: String,
         modification_state: String,

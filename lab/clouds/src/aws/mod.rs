@@ -87,31 +87,31 @@ fn config_file(endpoint: &str, session: &str) -> String {
 
 /// The EBS driver's `CreateVolume`.
 fn vendor_request(name: &str, bytes: u64) -> Map {
-        map([
-            ("AvailabilityZone", ZONES[0]),
-            ("Size", &bytes.div_ceil(GIB).to_string()),
-            ("VolumeType", "gp3"),
-            ("TagSpecification.1.ResourceType", "volume"),
-("ClientToken", &hex::encode(Sha256::digest(name))),
-            ("TagSpecification.1.Tag.1.Key", "CSIVolumeName"),
-            ("TagSpecification.1.Tag.1.Value", name),
-            ("TagSpecification.1.Tag.2.Key", "ebs.csi.aws.com/cluster"),
-            ("TagSpecification.1.Tag.2.Value", "true"),
-        ])
+    map([
+        ("AvailabilityZone", ZONES[0]),
+        ("Size", &bytes.div_ceil(GIB).to_string()),
+        ("VolumeType", "gp3"),
+        ("TagSpecification.1.ResourceType", "volume"),
+        ("ClientToken", &hex::encode(Sha256::digest(name))),
+        ("TagSpecification.1.Tag.1.Key", "CSIVolumeName"),
+        ("TagSpecification.1.Tag.1.Value", name),
+        ("TagSpecification.1.Tag.2.Key", "ebs.csi.aws.com/cluster"),
+        ("TagSpecification.1.Tag.2.Value", "true"),
+    ])
 }
 
 fn vendor_volume(handle: String) -> VendorVolume {
-        VendorVolume {
-            in_tree_handle: Some(format!("aws://{}/{handle}", ZONES[0])),
-            handle,
-            attributes: Map::new(),
-            topology: map([("topology.ebs.csi.aws.com/zone", ZONES[0])]),
-            class_parameters: map([
-                ("type", "gp3"),
-                ("encrypted", "true"),
-                ("tagSpecification_1", "claim={{ .PVCName }}"),
-            ]),
-        }
+    VendorVolume {
+        in_tree_handle: Some(format!("aws://{}/{handle}", ZONES[0])),
+        handle,
+        attributes: Map::new(),
+        topology: map([("topology.ebs.csi.aws.com/zone", ZONES[0])]),
+        class_parameters: map([
+            ("type", "gp3"),
+            ("encrypted", "true"),
+            ("tagSpecification_1", "claim={{ .PVCName }}"),
+        ]),
+    }
 }
 
 impl StandIn {

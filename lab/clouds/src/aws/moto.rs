@@ -24,7 +24,10 @@ use super::api::fault_reply;
 use super::books::{GIB, INSTANCE_TYPE, REGION, ZONES};
 use super::{Map, config_file, launch, machine, map};
 use crate::server::{Server, lost_reply, to_the_end};
-use crate::{Cloud, FalseProof, Launch, Machine, PowerAction, Provider, Setup, Traffic, VendorVolume, Verdict, VolumeRecord};
+use crate::{
+    Cloud, FalseProof, Launch, Machine, PowerAction, Provider, Setup, Traffic, VendorVolume,
+    Verdict, VolumeRecord,
+};
 
 pub fn install() -> Result<PathBuf> {
     lab_tools::pip("moto", &["moto[ec2,server]==5.2.*"])
@@ -50,13 +53,18 @@ pub async fn start(setup: Setup) -> Result<Arc<dyn Cloud>> {
     server.args(["-H", "127.0.0.1", "-p", &port]).env("MOTO_EC2_LOAD_DEFAULT_AMIS", "false");
     server.stdout(Stdio::null()).stderr(std::fs::File::create(setup.dir.join("moto.log"))?);
     let process = server.kill_on_drop(true).spawn()?.into();
-    let upstream = Upstream { http: Http::new(&Tls::default())?, url: format!("http://127.0.0.1:{port}"), traffic: Traffic::default() };
+    let upstream = Upstream {
+        http: Http::new(&Tls::default())?,
+        url: format!("http://127.0.0.1:{port}"),
+        traffic: Traffic::default(),
+    };
     let upstream = Arc::new(upstream);
     let answers = || async { Ok(upstream.call("DescribeVolumes", &[]).await.ok()) };
     wait_until("moto to start", Duration::from_secs(300), answers).await?;
 
     let behind = upstream.clone();
-    let forward = move |headers: HeaderMap, body: Bytes| to_the_end(behind.clone().forward(headers, body));
+    let forward =
+        move |headers: HeaderMap, body: Bytes| to_the_end(behind.clone().forward(headers, body));
     let proxy = Server::start(Router::new().route("/", post(forward))).await?;
     let config = setup.dir.join("moto-config");
     std::fs::write(&config, config_file(&proxy.url(), "session"))?;
@@ -65,10 +73,20 @@ pub async fn start(setup: Setup) -> Result<Arc<dyn Cloud>> {
 
 impl Upstream {
     async fn forward(self: Arc<Self>, headers: HeaderMap, body: Bytes) -> Response {
-        let action = url::form_urlencoded::parse(&body).find(|(key, _)| key == "Action").unwrap_or_default().1.into_owned();
+        let action = url::form_urlencoded::parse(&body)
+            .find(|(key, _)| key == "Action")
+            .unwrap_or_default()
+            .1
+            .into_owned();
         let request = self.http.request(Method::POST, &self.url).headers(headers).body(body);
-        match self.traffic.serve(&action, !action.starts_with("Describe"), self.http.send(request)).await {
-            Verdict::Reply(Ok(reply)) => (StatusCode::from_u16(reply.status).unwrap_or_default(), reply.body).into_response(),
+        match self
+            .traffic
+            .serve(&action, !action.starts_with("Describe"), self.http.send(request))
+            .await
+        {
+            Verdict::Reply(Ok(reply)) => {
+                (StatusCode::from_u16(reply.status).unwrap_or_default(), reply.body).into_response()
+            }
             Verdict::Reply(Err(_)) => lost_reply(),
             Verdict::Fault(fault) => fault_reply(fault),
         }
@@ -76,30 +94,57 @@ impl Upstream {
 
     /// moto reads the region and the service from the signature's scope, and checks nothing else.
     async fn call(&self, action: &str, fields: &[(&str, &str)]) -> Result<String> {
-        let scope = format!("AWS4-HMAC-SHA256 Credential=lab/20200101/{REGION}/ec2/aws4_request, SignedHeaders=host, Signature=0");
+        let scope = format!(
+            "AWS4-HMAC-SHA256 Credential=lab/20200101/{REGION}/ec2/aws4_request, SignedHeaders=host, Signature=0"
+        );
         let form = [&[("Action", action), ("Version", "2016-11-15")], fields].concat();
-        let reply = self.http.send(self.http.request(Method::POST, &self.url).header("authorization", scope).form(&form)).await?;
+        let reply = self
+            .http
+            .send(
+                self.http
+                    .request(Method::POST, &self.url)
+                    .header("authorization", scope)
+                    .form(&form),
+            )
+            .await?;
         ensure!(reply.is_success(), "moto refused {action}: {}", reply.body);
         Ok(reply.body)
     }
 
     /// The text of every element called `name` in the reply.
-    async fn texts(&self, action: &str, fields: &[(&str, &str)], name: &str) -> Result<Vec<String>> {
+    async fn texts(
+        &self,
+        action: &str,
+        fields: &[(&str, &str)],
+        name: &str,
+    ) -> Result<Vec<String>> {
         Ok(texts(Document::parse(&self.call(action, fields).await?)?.root(), name).collect())
     }
 
     async fn text(&self, action: &str, fields: &[(&str, &str)], name: &str) -> Result<String> {
-        self.texts(action, fields, name).await?.into_iter().next().with_context(|| format!("{action} gave no {name}"))
+        self.texts(action, fields, name)
+            .await?
+            .into_iter()
+            .next()
+            .with_context(|| format!("{action} gave no {name}"))
     }
 }
 
 fn texts(under: Node, name: &str) -> impl Iterator<Item = String> {
-    under.descendants().filter(move |node| node.has_tag_name(name)).filter_map(|node| node.text().map(str::to_owned))
+    under
+        .descendants()
+        .filter(move |node| node.has_tag_name(name))
+        .filter_map(|node| node.text().map(str::to_owned))
 }
 
 impl Moto {
     async fn id(&self, machine: &str) -> Result<String> {
-        self.instances.lock().await.get(machine).cloned().with_context(|| format!("moto has no machine {machine}"))
+        self.instances
+            .lock()
+            .await
+            .get(machine)
+            .cloned()
+            .with_context(|| format!("moto has no machine {machine}"))
     }
 
     async fn on_instance(&self, action: &str, machine: &str) -> Result<String> {
@@ -183,25 +228,40 @@ impl Cloud for Moto {
 
     async fn create_vendor_volume(&self, name: &str, bytes: u64) -> Result<VendorVolume> {
         let request = super::vendor_request(name, bytes);
-        let fields = Vec::from_iter(request.iter().map(|(key, value)| (key.as_str(), value.as_str())));
+        let fields =
+            Vec::from_iter(request.iter().map(|(key, value)| (key.as_str(), value.as_str())));
         Ok(super::vendor_volume(self.upstream.text("CreateVolume", &fields, "volumeId").await?))
     }
 
     async fn attach_as_vendor(&self, handle: &str, machine: &str) -> Result<Map> {
-        let fields = [("VolumeId", handle), ("InstanceId", &self.id(machine).await?), ("Device", "/dev/xvdaa")];
+        let fields = [
+            ("VolumeId", handle),
+            ("InstanceId", &self.id(machine).await?),
+            ("Device", "/dev/xvdaa"),
+        ];
         Ok(map([("devicePath", &self.upstream.text("AttachVolume", &fields, "device").await?)]))
     }
 
     async fn volumes(&self) -> Result<Vec<VolumeRecord>> {
         let named = [("Filter.1.Name", "tag-key"), ("Filter.1.Value.1", "CSIVolumeName")];
-        let (reply, instances) = (self.upstream.call("DescribeVolumes", &named).await?, self.instances.lock().await);
+        let (reply, instances) =
+            (self.upstream.call("DescribeVolumes", &named).await?, self.instances.lock().await);
         let document = Document::parse(&reply)?;
-        let items = document.descendants().filter(|node| node.parent().is_some_and(|set| set.has_tag_name("volumeSet")));
-        let name = |id: String| instances.iter().find(|(_, known)| **known == id).map(|(name, _)| name.clone());
+        let items = document
+            .descendants()
+            .filter(|node| node.parent().is_some_and(|set| set.has_tag_name("volumeSet")));
+        let name = |id: String| {
+            instances.iter().find(|(_, known)| **known == id).map(|(name, _)| name.clone())
+        };
         let record = |item| {
             let handle = texts(item, "volumeId").next()?;
             let bytes = texts(item, "size").next()?.parse::<u64>().ok()? * GIB;
-            Some(VolumeRecord { disk: handle.clone(), handle, bytes, attached_to: texts(item, "instanceId").filter_map(name).collect() })
+            Some(VolumeRecord {
+                disk: handle.clone(),
+                handle,
+                bytes,
+                attached_to: texts(item, "instanceId").filter_map(name).collect(),
+            })
         };
         Ok(items.filter_map(record).collect())
     }

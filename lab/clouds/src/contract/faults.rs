@@ -32,13 +32,21 @@ impl Observer for FirstChange {
 }
 
 impl Trouble {
-    async fn strike<T>(self, it: &Subject, what: &str, call: impl AsyncFn(&dyn Disks) -> unmoor_providers::Result<T>) -> Result<T> {
+    async fn strike<T>(
+        self,
+        it: &Subject,
+        what: &str,
+        call: impl AsyncFn(&dyn Disks) -> unmoor_providers::Result<T>,
+    ) -> Result<T> {
         let traffic = it.cloud.traffic();
         match self {
             Self::Faults(faults) => faults.iter().for_each(|&fault| traffic.inject(fault)),
             Self::ExpiredToken => it.cloud.expire_sessions().await?,
             Self::Restart => {
-                let (doomed, changed) = (connect_disks(&it.cloud.csi_controller().args).await?, Arc::new(FirstChange(Notify::new())));
+                let (doomed, changed) = (
+                    connect_disks(&it.cloud.csi_controller().args).await?,
+                    Arc::new(FirstChange(Notify::new())),
+                );
                 traffic.observe(Some(changed.clone()));
                 tokio::select! {
                     biased;
@@ -55,25 +63,49 @@ impl Trouble {
     /// Takes a volume through its life, with this trouble at every step.
     async fn at_every_step(self, it: &Subject) -> Result<()> {
         let (node, can) = (it.add_node().await?, it.disks()?.capabilities());
-        let counts = || async { anyhow::Ok((it.cloud.volumes().await?.len(), it.cloud.snapshots().await?.len())) };
+        let counts = || async {
+            anyhow::Ok((it.cloud.volumes().await?.len(), it.cloud.snapshots().await?.len()))
+        };
         let (request, id, before) = (it.request(&node), &node.machine.node_id, counts().await?);
 
         let volume = self.strike(it, "create", async |disks| disks.create(&request).await).await?;
-        ensure!(counts().await?.0 == before.0 + 1, "one create made {} volumes", counts().await?.0 - before.0);
-        self.strike(it, "attach", async |disks| disks.attach(&volume.id, id, Access::default(), &volume.context).await).await?;
+        ensure!(
+            counts().await?.0 == before.0 + 1,
+            "one create made {} volumes",
+            counts().await?.0 - before.0
+        );
+        self.strike(it, "attach", async |disks| {
+            disks.attach(&volume.id, id, Access::default(), &volume.context).await
+        })
+        .await?;
         it.expect_on(&volume, Some(&node)).await?;
         self.strike(it, "detach", async |disks| disks.detach(&volume.id, id).await).await?;
         it.expect_on(&volume, None).await?;
         if can.resize {
-            self.strike(it, "resize", async |disks| disks.resize(&volume.id, SizeRange::at_least(2 * GIB)).await).await?;
+            self.strike(it, "resize", async |disks| {
+                disks.resize(&volume.id, SizeRange::at_least(2 * GIB)).await
+            })
+            .await?;
             it.expect_size(&volume, 2 * GIB).await?;
         }
         if can.snapshots {
-            let request = NewSnapshot { name: unique("snapshot"), volume: volume.id.clone(), parameters: Map::new() };
-            self.strike(it, "snapshot", async |disks| disks.create_snapshot(&request).await).await?;
+            let request = NewSnapshot {
+                name: unique("snapshot"),
+                volume: volume.id.clone(),
+                parameters: Map::new(),
+            };
+            self.strike(it, "snapshot", async |disks| disks.create_snapshot(&request).await)
+                .await?;
             let snapshot = it.ready_snapshot(&request).await?;
-            ensure!(counts().await?.1 == before.1 + 1, "one request made {} snapshots", counts().await?.1 - before.1);
-            self.strike(it, "delete snapshot", async |disks| disks.delete_snapshot(&snapshot.id).await).await?;
+            ensure!(
+                counts().await?.1 == before.1 + 1,
+                "one request made {} snapshots",
+                counts().await?.1 - before.1
+            );
+            self.strike(it, "delete snapshot", async |disks| {
+                disks.delete_snapshot(&snapshot.id).await
+            })
+            .await?;
         }
         self.strike(it, "delete", async |disks| disks.delete(&volume.id).await).await?;
         eventually("nothing to be left", || async { Ok(counts().await? == before) }).await
@@ -90,7 +122,10 @@ pub async fn restarts(it: &Subject) -> Result<()> {
 
 pub async fn expired_token(it: &Subject) -> Result<()> {
     Trouble::ExpiredToken.at_every_step(it).await?;
-    ensure!(it.state(&it.add_machine().await?).await? == PowerState::Running, "the guard's client did not recover");
+    ensure!(
+        it.state(&it.add_machine().await?).await? == PowerState::Running,
+        "the guard's client did not recover"
+    );
     Ok(())
 }
 
@@ -110,11 +145,17 @@ pub async fn on_power(it: &Subject) -> Result<()> {
     traffic.set_outage(true);
     let during_outage = it.state(&machine).await;
     traffic.set_outage(false);
-    ensure!(!during_outage.as_ref().is_ok_and(PowerState::is_down), "an outage is taken for {during_outage:?}");
+    ensure!(
+        !during_outage.as_ref().is_ok_and(PowerState::is_down),
+        "an outage is taken for {during_outage:?}"
+    );
 
     traffic.inject(Fault::LoseReply);
     if let Err(error) = it.power.power_off(&id).await {
-        ensure!(error.may_have_acted(), "after a lost reply it claims that nothing was done: {error}");
+        ensure!(
+            error.may_have_acted(),
+            "after a lost reply it claims that nothing was done: {error}"
+        );
     }
     ensure!(traffic.take_faults().is_empty(), "the stop never met its fault");
     it.wait_for(&machine, PowerState::Off).await

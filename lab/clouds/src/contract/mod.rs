@@ -57,7 +57,8 @@ checks! {
 impl Check {
     /// Why this check does not apply to a subject.
     pub fn gap(&self, subject: &Subject) -> Option<&'static str> {
-        let listed = subject.cloud.gaps().iter().find(|(name, _)| *name == self.name).map(|&(_, why)| why);
+        let listed =
+            subject.cloud.gaps().iter().find(|(name, _)| *name == self.name).map(|&(_, why)| why);
         listed.or((self.needs_disks && !subject.has_disks()).then_some("the provider has no disks"))
     }
 
@@ -73,7 +74,9 @@ impl Check {
 pub async fn run(subject: &Subject) -> bool {
     let chosen = std::env::var("UNMOOR_CHECKS").ok();
     let mut passed = true;
-    for check in CHECKS.iter().filter(|check| chosen.as_ref().is_none_or(|names| names.split(',').any(|name| name == check.name))) {
+    for check in CHECKS.iter().filter(|check| {
+        chosen.as_ref().is_none_or(|names| names.split(',').any(|name| name == check.name))
+    }) {
         let start = Instant::now();
         let outcome = match check.gap(subject) {
             Some(why) => format!("skipped: {why}"),

@@ -10,13 +10,24 @@ use crate::PowerAction;
 pub async fn switch(it: &Subject) -> Result<()> {
     let (machine, bystander, power) = (it.add_machine().await?, it.add_machine().await?, &it.power);
     let provider_id = Some(machine.provider_id.as_str());
-    let id = power.machine_of(NodeIdentity { name: &machine.name, provider_id, annotations: &machine.annotations })?;
+    let id = power.machine_of(NodeIdentity {
+        name: &machine.name,
+        provider_id,
+        annotations: &machine.annotations,
+    })?;
     ensure!(id.as_str() == machine.id, "the node is taken for {id}, not {}", machine.id);
-    let foreign = NodeIdentity { name: "stranger", provider_id: Some("gce://p/z/stranger"), annotations: &Map::new() };
+    let foreign = NodeIdentity {
+        name: "stranger",
+        provider_id: Some("gce://p/z/stranger"),
+        annotations: &Map::new(),
+    };
     refused(power.machine_of(foreign), ErrorKind::Invalid, "another platform's node")?;
     let unknown = MachineId::new(format!("{id}0"));
     let states = power.states(&[id.clone(), unknown.clone()]).await?;
-    ensure!(matches!(states.get(&unknown).map(|status| &status.power), Some(PowerState::Unproven(_))), "{states:?}");
+    ensure!(
+        matches!(states.get(&unknown).map(|status| &status.power), Some(PowerState::Unproven(_))),
+        "{states:?}"
+    );
 
     // A hold that is asked for too late must not stop a machine that runs again.
     let _ = power.hold_off(&id).await;
@@ -29,7 +40,10 @@ pub async fn switch(it: &Subject) -> Result<()> {
     power.hold_off(&id).await?;
     power.hold_off(&id).await?;
     let held = power.states(std::slice::from_ref(&id)).await?;
-    ensure!(held[&id].power.is_down() && held[&id].restart != Restart::Automatic, "held, it is {held:?}");
+    ensure!(
+        held[&id].power.is_down() && held[&id].restart != Restart::Automatic,
+        "held, it is {held:?}"
+    );
     power.release_hold(&id).await?;
     power.release_hold(&id).await?;
     power.start(&id).await?;
@@ -55,7 +69,11 @@ pub async fn false_proofs(it: &Subject) -> Result<()> {
         match it.state(&machine).await? {
             PowerState::Unproven(doubt) => {
                 let told = format!("{} {}", doubt.detail, doubt.advice);
-                ensure!(told.contains(feigned.expect) && !doubt.advice.is_empty(), "{} is explained as {doubt:?}", feigned.name);
+                ensure!(
+                    told.contains(feigned.expect) && !doubt.advice.is_empty(),
+                    "{} is explained as {doubt:?}",
+                    feigned.name
+                );
             }
             // With its host out of touch, a platform may go on reporting what it last knew.
             PowerState::Running => {}
@@ -68,12 +86,17 @@ pub async fn false_proofs(it: &Subject) -> Result<()> {
 
 pub async fn detach_when_off(it: &Subject) -> Result<()> {
     let (node, next) = (it.add_node().await?, it.add_node().await?);
-    let (by_driver, by_guard) = (it.attached_volume(&node).await?, it.attached_volume(&node).await?);
+    let (by_driver, by_guard) =
+        (it.attached_volume(&node).await?, it.attached_volume(&node).await?);
     it.cloud.power(&node.machine.name, PowerAction::Off).await?;
     it.detach(&by_driver, &node).await?;
 
     let id = MachineId::new(&node.machine.id);
-    let persistent = || async { anyhow::Ok(Vec::from_iter(it.power.attached_disks(&id).await?.into_iter().filter(|disk| disk.persistent))) };
+    let persistent = || async {
+        anyhow::Ok(Vec::from_iter(
+            it.power.attached_disks(&id).await?.into_iter().filter(|disk| disk.persistent),
+        ))
+    };
     let left = persistent().await?;
     let [disk] = &left[..] else { bail!("the guard sees {left:?}") };
     it.power.detach(&id, &disk.id).await?;
@@ -91,7 +114,13 @@ pub async fn detach_when_gone(it: &Subject) -> Result<()> {
     let volume = it.attached_volume(&node).await?;
     it.cloud.destroy(&node.machine.name).await?;
     it.disks()?.detach(&volume.id, &node.machine.node_id).await?;
-    let on = it.cloud.volumes().await?.into_iter().find(|record| record.handle == volume.id).map(|record| record.attached_to);
+    let on = it
+        .cloud
+        .volumes()
+        .await?
+        .into_iter()
+        .find(|record| record.handle == volume.id)
+        .map(|record| record.attached_to);
     ensure!(on.as_ref().is_none_or(Vec::is_empty), "it is still on {on:?}");
     let left = it.power.attached_disks(&MachineId::new(&node.machine.id)).await?;
     ensure!(left.iter().all(|disk| !disk.persistent), "a destroyed machine has {left:?}");

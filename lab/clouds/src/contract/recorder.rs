@@ -43,13 +43,17 @@ impl Hardware for Recorder {
     }
 
     async fn copy_disk(&self, from: &str, to: &str) -> Result<()> {
-        let bytes = *self.record().disk_bytes.get(from).with_context(|| format!("no disk {from}"))?;
+        let bytes =
+            *self.record().disk_bytes.get(from).with_context(|| format!("no disk {from}"))?;
         self.create_disk(to, bytes).await
     }
 
     async fn grow_disk(&self, disk: &str, bytes: u64) -> Result<()> {
         let before = self.record().disk_bytes.insert(disk.into(), bytes);
-        ensure!(before.is_some_and(|before| before <= bytes), "{disk} went from {before:?} to {bytes} bytes");
+        ensure!(
+            before.is_some_and(|before| before <= bytes),
+            "{disk} went from {before:?} to {bytes} bytes"
+        );
         Ok(())
     }
 

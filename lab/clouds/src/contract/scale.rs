@@ -10,7 +10,8 @@ use super::subject::Subject;
 use crate::PowerAction;
 
 pub async fn thousand_machines(it: &Subject) -> Result<()> {
-    let machines: Vec<_> = stream::iter(0..1_000).map(|_| it.add_machine()).buffered(8).try_collect().await?;
+    let machines: Vec<_> =
+        stream::iter(0..1_000).map(|_| it.add_machine()).buffered(8).try_collect().await?;
     let ids = Vec::from_iter(machines.iter().map(|machine| MachineId::new(&machine.id)));
     it.cloud.power(&machines[777].name, PowerAction::Off).await?;
     it.wait_for(&machines[777], PowerState::Off).await?;
@@ -18,7 +19,10 @@ pub async fn thousand_machines(it: &Subject) -> Result<()> {
     let before = it.cloud.traffic().total();
     let states = it.power.states(&ids).await?;
     let requests = it.cloud.traffic().total() - before;
-    let others = Vec::from_iter(ids.iter().filter(|id| states.get(id).is_none_or(|status| status.power != PowerState::Running)));
+    let others = Vec::from_iter(
+        ids.iter()
+            .filter(|id| states.get(id).is_none_or(|status| status.power != PowerState::Running)),
+    );
     ensure!(others == [&ids[777]], "{} machines are not running", others.len());
     println!("  one round for 1,000 machines took {requests} requests");
     ensure!(requests <= 20, "that is more than a request for each page");
@@ -35,7 +39,10 @@ pub async fn attach_storm(it: &Subject) -> Result<f64> {
     let pairs = || volumes.iter().zip(nodes.iter().cycle());
 
     let before = it.cloud.traffic().total();
-    try_join_all(pairs().map(|(volume, node)| disks.attach(&volume.id, &node.machine.node_id, Access::default(), &volume.context))).await?;
+    try_join_all(pairs().map(|(volume, node)| {
+        disks.attach(&volume.id, &node.machine.node_id, Access::default(), &volume.context)
+    }))
+    .await?;
     let per_volume = (it.cloud.traffic().total() - before) as f64 / VOLUMES as f64;
     try_join_all(pairs().map(|(volume, node)| it.expect_on(volume, Some(node)))).await?;
     Ok(per_volume)

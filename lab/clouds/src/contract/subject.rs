@@ -10,8 +10,8 @@ use unmoor_model::device::Mark;
 use unmoor_model::power::{MachineId, PowerState};
 use unmoor_providers::shared::wait_until;
 use unmoor_providers::{
-    Access, DiskArgs, Disks, ErrorKind, GIB, Map, NewSnapshot, NewVolume, NodeArgs, NodeProfile, Power, PowerArgs,
-    SizeRange, Snapshot, TopologyRequest, Volume,
+    Access, DiskArgs, Disks, ErrorKind, GIB, Map, NewSnapshot, NewVolume, NodeArgs, NodeProfile,
+    Power, PowerArgs, SizeRange, Snapshot, TopologyRequest, Volume,
 };
 
 use super::Recorder;
@@ -65,7 +65,11 @@ pub fn unique(stem: &str) -> String {
     format!("{stem}-{:08x}", fastrand::u32(..))
 }
 
-pub fn refused<T: Debug>(result: unmoor_providers::Result<T>, kind: ErrorKind, what: &str) -> Result<String> {
+pub fn refused<T: Debug>(
+    result: unmoor_providers::Result<T>,
+    kind: ErrorKind,
+    what: &str,
+) -> Result<String> {
     match result {
         Err(error) if error.is(kind) => Ok(error.message),
         other => bail!("{what} gave {other:?}, not {kind:?}"),
@@ -99,13 +103,19 @@ impl Subject {
         let flags: CsiFlags = parse(&machine.csi_node.args)?;
         let profile = flags.disks.node_profile()?;
         let info = flags.node.describe(&*profile).await?;
-        ensure!(info.id == machine.node_id, "the node calls itself {}, not {}", info.id, machine.node_id);
+        ensure!(
+            info.id == machine.node_id,
+            "the node calls itself {}, not {}",
+            info.id,
+            machine.node_id
+        );
         Ok(Node { machine, topology: info.topology, profile })
     }
 
     /// For a volume of 1 GiB that `near` can reach.
     pub fn request(&self, near: &Node) -> NewVolume {
-        let places = Vec::from_iter(Some(near.topology.clone()).filter(|segments| !segments.is_empty()));
+        let places =
+            Vec::from_iter(Some(near.topology.clone()).filter(|segments| !segments.is_empty()));
         NewVolume {
             name: unique("pvc"),
             size: SizeRange::at_least(GIB),
@@ -123,14 +133,27 @@ impl Subject {
 
     /// Also checks that the disk is there once the call returns, and that the node would know it.
     pub async fn attach(&self, volume: &Volume, node: &Node) -> Result<Map> {
-        let published = self.disks()?.attach(&volume.id, &node.machine.node_id, Access::default(), &volume.context).await?;
+        let published = self
+            .disks()?
+            .attach(&volume.id, &node.machine.node_id, Access::default(), &volume.context)
+            .await?;
         self.expect_on(volume, Some(node)).await?;
         let identity = node.profile.device(&volume.id, &published, &volume.context)?;
         if let Some(hardware) = &self.hardware {
             let key = (node.machine.name.clone(), self.record(volume).await?.disk);
-            let plug = hardware.record().plugs.get(&key).cloned().context("attached, yet not plugged in")?;
-            let shown = Vec::from_iter(plug.wwn.as_deref().map(Mark::wwn).into_iter().chain([Mark::serial(&plug.serial)]));
-            ensure!(identity.matches(&shown), "the node looks for {identity}, and the disk shows {shown:?}");
+            let plug = hardware
+                .record()
+                .plugs
+                .get(&key)
+                .cloned()
+                .context("attached, yet not plugged in")?;
+            let shown = Vec::from_iter(
+                plug.wwn.as_deref().map(Mark::wwn).into_iter().chain([Mark::serial(&plug.serial)]),
+            );
+            ensure!(
+                identity.matches(&shown),
+                "the node looks for {identity}, and the disk shows {shown:?}"
+            );
         }
         Ok(published)
     }
@@ -142,32 +165,47 @@ impl Subject {
 
     pub async fn delete(&self, volume: &Volume) -> Result<()> {
         self.disks()?.delete(&volume.id).await?;
-        let gone = || async { Ok(self.cloud.volumes().await?.iter().all(|record| record.handle != volume.id)) };
+        let gone = || async {
+            Ok(self.cloud.volumes().await?.iter().all(|record| record.handle != volume.id))
+        };
         eventually("the volume to be gone", gone).await
     }
 
     pub async fn record(&self, volume: &Volume) -> Result<VolumeRecord> {
-        let record = self.cloud.volumes().await?.into_iter().find(|record| record.handle == volume.id);
+        let record =
+            self.cloud.volumes().await?.into_iter().find(|record| record.handle == volume.id);
         record.with_context(|| format!("the platform has no volume {}", volume.id))
     }
 
     pub async fn expect_on(&self, volume: &Volume, node: Option<&Node>) -> Result<()> {
-        let (on, expected) = (self.record(volume).await?.attached_to, Vec::from_iter(node.map(|node| node.machine.name.clone())));
+        let (on, expected) = (
+            self.record(volume).await?.attached_to,
+            Vec::from_iter(node.map(|node| node.machine.name.clone())),
+        );
         ensure!(on == expected, "{} is on {on:?}, not {expected:?}", volume.id);
         Ok(())
     }
 
     pub async fn expect_size(&self, volume: &Volume, bytes: u64) -> Result<()> {
         let record = self.record(volume).await?;
-        let real = self.hardware.as_ref().map_or(Some(bytes), |it| it.record().disk_bytes.get(&record.disk).copied());
-        ensure!((record.bytes, real) == (bytes, Some(bytes)), "{bytes} bytes are booked as {} and are really {real:?}", record.bytes);
+        let real = self
+            .hardware
+            .as_ref()
+            .map_or(Some(bytes), |it| it.record().disk_bytes.get(&record.disk).copied());
+        ensure!(
+            (record.bytes, real) == (bytes, Some(bytes)),
+            "{bytes} bytes are booked as {} and are really {real:?}",
+            record.bytes
+        );
         Ok(())
     }
 
     /// Asks again until it is ready, as the snapshotter does.
     pub async fn ready_snapshot(&self, request: &NewSnapshot) -> Result<Snapshot> {
         let disks = self.disks()?;
-        let ready = || async { Ok(Some(disks.create_snapshot(request).await?).filter(|snapshot| snapshot.ready)) };
+        let ready = || async {
+            Ok(Some(disks.create_snapshot(request).await?).filter(|snapshot| snapshot.ready))
+        };
         Ok(wait_until("the snapshot", PATIENCE, ready).await?)
     }
 
@@ -179,16 +217,32 @@ impl Subject {
 
     /// Also checks that the hardware is off by the time that the provider says so.
     pub async fn wait_for(&self, machine: &Machine, state: PowerState) -> Result<()> {
-        eventually(&format!("{} to be {state}", machine.name), || async { Ok(self.state(machine).await? == state) }).await?;
-        let runs = self.hardware.as_ref().is_some_and(|hardware| !hardware.record().off.contains(&machine.name));
-        ensure!(!(state.is_down() && runs), "{} is reported as {state} while it runs", machine.name);
+        eventually(&format!("{} to be {state}", machine.name), || async {
+            Ok(self.state(machine).await? == state)
+        })
+        .await?;
+        let runs = self
+            .hardware
+            .as_ref()
+            .is_some_and(|hardware| !hardware.record().off.contains(&machine.name));
+        ensure!(
+            !(state.is_down() && runs),
+            "{} is reported as {state} while it runs",
+            machine.name
+        );
         Ok(())
     }
 }
 
-pub async fn eventually<F: Future<Output = Result<bool>>>(what: &str, holds: impl Fn() -> F) -> Result<()> {
+pub async fn eventually<F: Future<Output = Result<bool>>>(
+    what: &str,
+    holds: impl Fn() -> F,
+) -> Result<()> {
     let probe = || async {
-        holds().await.map(|holds| holds.then_some(())).map_err(|error| unmoor_providers::Error::failed(format!("{error:#}")))
+        holds()
+            .await
+            .map(|holds| holds.then_some(()))
+            .map_err(|error| unmoor_providers::Error::failed(format!("{error:#}")))
     };
     Ok(wait_until(what, PATIENCE, probe).await?)
 }

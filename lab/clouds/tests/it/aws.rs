@@ -4,11 +4,13 @@ use std::time::Duration;
 use lab_clouds::contract::{CHECKS, Recorder, Subject, attach_storm, connect_disks, connect_power};
 use lab_clouds::{Provider, Setup};
 use tempfile::TempDir;
+use unmoor_model::power::MachineId;
 use unmoor_providers::{Access, ErrorKind, GIB, Map, NewSnapshot, NewVolume, SizeRange};
 
 async fn start() -> (Subject, TempDir) {
     let (dir, hardware) = (TempDir::new().unwrap(), Arc::new(Recorder::default()));
-    let setup = Setup { delay: Duration::from_millis(200), ..Setup::new(dir.path(), hardware.clone()) };
+    let setup =
+        Setup { delay: Duration::from_millis(200), ..Setup::new(dir.path(), hardware.clone()) };
     (Subject::new(Provider::Aws.start(setup).await.unwrap(), Some(hardware)).await.unwrap(), dir)
 }
 
@@ -19,7 +21,13 @@ fn map(pairs: &[(&str, &str)]) -> Map {
 #[tokio::test]
 async fn aws_keeps_the_contract() {
     let checks = CHECKS.iter().map(|check| async { check.run(&start().await.0).await.err() });
-    let failures = Vec::from_iter(futures::future::join_all(checks).await.into_iter().flatten().map(|error| format!("{error:#}")));
+    let failures = Vec::from_iter(
+        futures::future::join_all(checks)
+            .await
+            .into_iter()
+            .flatten()
+            .map(|error| format!("{error:#}")),
+    );
     assert!(failures.is_empty(), "{failures:#?}");
 }
 
@@ -34,7 +42,9 @@ async fn a_wrong_setting_is_named_and_no_secret_is_repeated() {
     let (it, dir) = start().await;
     let (args, file) = (it.cloud.guard().args, dir.path().join("aws-config"));
     let good = std::fs::read_to_string(&file).unwrap();
-    let without = |key: &str| good.lines().filter(|line| !line.starts_with(key)).collect::<Vec<_>>().join("\n");
+    let without = |key: &str| {
+        good.lines().filter(|line| !line.starts_with(key)).collect::<Vec<_>>().join("\n")
+    };
     for (config, expected) in [
         (good.replace("lab-secret-key", "hunter2"), "check the AWS credentials"),
         (without("aws_"), "no AWS credentials"),
@@ -45,7 +55,8 @@ async fn a_wrong_setting_is_named_and_no_secret_is_repeated() {
         let error = format!("{:#}", connect_power(&args).await.err().unwrap());
         assert!(error.contains(expected) && !error.contains("hunter2"), "{error}");
     }
-    std::fs::write(&file, format!("\u{feff}# saved on Windows\n{good}").replace('\n', "\r\n")).unwrap();
+    std::fs::write(&file, format!("\u{feff}# saved on Windows\n{good}").replace('\n', "\r\n"))
+        .unwrap();
     connect_power(&args).await.unwrap();
 }
 
@@ -61,17 +72,27 @@ async fn a_name_can_be_used_again_after_its_volume_is_deleted() {
 #[tokio::test]
 async fn only_io2_is_shared_and_only_within_its_zone() {
     let (it, _dir) = start().await;
-    let (disks, first, second) = (it.disks().unwrap(), it.add_node().await.unwrap(), it.add_node().await.unwrap());
+    let (disks, first, second) =
+        (it.disks().unwrap(), it.add_node().await.unwrap(), it.add_node().await.unwrap());
     let access = Access { block: true, multi_node: true, read_only: false };
-    let mut request = NewVolume { access, size: SizeRange::at_least(4 * GIB), ..it.request(&first) };
+    let mut request =
+        NewVolume { access, size: SizeRange::at_least(4 * GIB), ..it.request(&first) };
     assert_eq!(disks.create(&request).await.unwrap_err().kind, ErrorKind::Invalid);
-    request.parameters = map(&[("type", "io2"), ("iopsPerGB", "10"), ("allowAutoIOPSPerGBIncrease", "true")]);
+    request.parameters =
+        map(&[("type", "io2"), ("iopsPerGB", "10"), ("allowAutoIOPSPerGBIncrease", "true")]);
     let volume = disks.create(&request).await.unwrap();
     for node in [&first, &second] {
         disks.attach(&volume.id, &node.machine.node_id, access, &Map::new()).await.unwrap();
     }
     let far = it.cloud.add_machine("far", 1).await.unwrap();
-    assert!(disks.attach(&volume.id, &far.node_id, access, &Map::new()).await.unwrap_err().message.contains("us-east-1b"));
+    assert!(
+        disks
+            .attach(&volume.id, &far.node_id, access, &Map::new())
+            .await
+            .unwrap_err()
+            .message
+            .contains("us-east-1b")
+    );
     disks.detach(&volume.id, &first.machine.node_id).await.unwrap();
     it.expect_on(&volume, Some(&second)).await.unwrap();
 }
@@ -94,11 +115,29 @@ async fn a_snapshot_is_locked_once_and_a_failed_fast_restore_is_reported() {
     let (it, _dir) = start().await;
     let disks = it.disks().unwrap();
     let volume = disks.create(&it.request(&it.add_node().await.unwrap())).await.unwrap().id;
-    let parameters = map(&[("lockMode", "governance"), ("lockDuration", "1"), ("fastSnapshotRestoreAvailabilityZones", "us-east-1a, us-east-1b")]);
+    let parameters = map(&[
+        ("lockMode", "governance"),
+        ("lockDuration", "1"),
+        ("fastSnapshotRestoreAvailabilityZones", "us-east-1a, us-east-1b"),
+    ]);
     let mut request = NewSnapshot { name: "kept*".into(), volume, parameters };
     let snapshot = it.ready_snapshot(&request).await.unwrap();
     request.parameters.insert("fastSnapshotRestoreAvailabilityZones".into(), "moon-1a".into());
     assert!(disks.create_snapshot(&request).await.unwrap_err().message.contains("moon-1a"));
     assert_eq!(it.cloud.traffic().counts()["LockSnapshot"], 1);
-    assert_eq!(disks.delete_snapshot(&snapshot.id).await.unwrap_err().kind, ErrorKind::Precondition);
+    assert_eq!(
+        disks.delete_snapshot(&snapshot.id).await.unwrap_err().kind,
+        ErrorKind::Precondition
+    );
+}
+
+#[tokio::test]
+async fn a_disk_that_would_go_with_its_instance_is_reported() {
+    let (it, _dir) = start().await;
+    let node = it.add_node().await.unwrap();
+    let (doomed, id) = (it.attached_volume(&node).await.unwrap(), MachineId::new(&node.machine.id));
+    it.cloud.doom_attached_disks(&node.machine.name).await.unwrap();
+    it.attached_volume(&node).await.unwrap();
+    let found = it.power.disks_deleted_with(std::slice::from_ref(&id)).await.unwrap();
+    assert_eq!(Vec::from_iter(found[&id].iter().map(|disk| &disk.id)), [&doomed.id]);
 }
