@@ -37,7 +37,7 @@ pub(super) fn failed(path: &Path) -> impl Fn(io::Error) -> Error {
         ErrorKind::StorageFull | ErrorKind::QuotaExceeded => {
             Error::exhausted(format!("{path:?}: {error}"))
         }
-        ErrorKind::FileTooLarge => {
+        ErrorKind::FileTooLarge | ErrorKind::InvalidInput => {
             Error::out_of_range(format!("{path:?}: --data-dir cannot hold a file so large"))
         }
         _ => Error::failed(format!("{path:?}: {error}")),
