@@ -6,6 +6,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
+use tokio::time::Instant;
 
 use crate::error::root_cause;
 use crate::{Collection, Error};
@@ -25,6 +26,7 @@ pub struct Cluster {
     server: String,
     namespace: Option<String>,
     timeout: Duration,
+    deadline: Option<Instant>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -65,7 +67,7 @@ impl Cluster {
         let client = kube::Client::try_from(config).map_err(|error| {
             Error::Config(format!("cannot set up a client for {server}: {}", root_cause(&error)))
         })?;
-        Ok(Self { client, server, namespace, timeout: DEFAULT_TIMEOUT })
+        Ok(Self { client, server, namespace, timeout: DEFAULT_TIMEOUT, deadline: None })
     }
 
     pub fn server(&self) -> &str {
@@ -81,6 +83,12 @@ impl Cluster {
     #[must_use]
     pub fn with_timeout(&self, timeout: Duration) -> Self {
         Self { timeout, ..self.clone() }
+    }
+
+    /// A handle that sends nothing after `deadline`, and tells the server to give up by then.
+    #[must_use]
+    pub fn until(&self, deadline: Instant) -> Self {
+        Self { deadline: Some(deadline), ..self.clone() }
     }
 
     /// Reads one object live. `None` means that it does not exist.
@@ -238,16 +246,21 @@ impl Cluster {
         content_type: &str,
         body: Option<&Value>,
     ) -> Result<Vec<u8>, Error> {
+        let left = self.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+        let timeout = left.map_or(self.timeout, |left| left.min(self.timeout));
+        if timeout.is_zero() {
+            return Err(self.unreachable("the time for the request ran out".to_owned()));
+        }
         let joint = if path.contains('?') { '&' } else { '?' };
-        let path = format!("{path}{joint}timeout={}ms", self.timeout.as_millis().max(1));
+        let path = format!("{path}{joint}timeout={}ms", timeout.as_millis().max(1));
         let exchange = async {
             let mut answer = Vec::new();
             let mut stream = Box::pin(self.open(method, &path, content_type, body).await?);
             stream.read_to_end(&mut answer).await.map_err(|e| self.unreachable(root_cause(&e)))?;
             Ok(answer)
         };
-        let late = |_| self.unreachable(format!("no answer in {:.0?}", self.timeout));
-        tokio::time::timeout(self.timeout, exchange).await.map_err(late)?
+        let late = |_| self.unreachable(format!("no answer in {timeout:.0?}"));
+        tokio::time::timeout(timeout, exchange).await.map_err(late)?
     }
 
     pub(crate) async fn open(

@@ -2,9 +2,9 @@
 
 use std::process::ExitCode;
 
-#[derive(clap::Args)]
-pub struct Args {}
+pub use unmoor_guard::Options as Args;
 
-pub fn run(_args: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("`unmoor guard` is not built yet")
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    super::block_on(unmoor_guard::run(args))?;
+    Ok(ExitCode::SUCCESS)
 }
