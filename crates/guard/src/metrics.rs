@@ -3,6 +3,7 @@ use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use unmoor_plan::machine::Deletion;
 use unmoor_telemetry::register;
 
 use crate::store::Store;
@@ -14,6 +15,7 @@ pub struct Metrics {
     paused: Gauge,
     mass_outage: Gauge,
     late_nodes: Gauge,
+    held_deletions: Gauge,
     unmatched_nodes: Gauge,
     fences: Family<Labels<String>, Gauge>,
     steps: Family<Labels<&'static str>, Counter>,
@@ -31,6 +33,10 @@ impl Metrics {
             unmatched_nodes: gauge(
                 "guard_unmatched_nodes",
                 "Nodes whose machine the provider does not know",
+            ),
+            held_deletions: gauge(
+                "guard_held_deletions",
+                "Deleting Machines that have unmoor's hook",
             ),
             fences: register("guard_fences", "Open Fences, on the leader", Family::default()),
             steps: register("guard_steps", "Steps taken", Family::default()),
@@ -58,6 +64,9 @@ impl Metrics {
         self.mass_outage.set(store.census().mass_outage.into());
         self.late_nodes.set(count(store.census().late));
         self.unmatched_nodes.set(if leads { count(store.audit.unmatched_nodes.len()) } else { 0 });
+        let deletions = store.machines().filter_map(|(.., machine)| Deletion::of(machine));
+        self.held_deletions
+            .set(count(deletions.filter(|deletion| leads && deletion.hooked).count()));
         self.fences.clear();
         for status in store.fences().filter(|fence| leads && fence.is_open()).map(|f| &f.status) {
             let reason = status.waiting.as_ref().map(|waiting| waiting.reason.to_string());

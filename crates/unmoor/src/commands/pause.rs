@@ -26,17 +26,20 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let until = args.duration.map(|duration| Timestamp::now().checked_add(duration)?.round(Unit::Second));
+    let until =
+        args.duration.map(|duration| Timestamp::now().checked_add(duration)?.round(Unit::Second));
     let until = until.transpose().context("--for is too long")?;
     super::block_on(async {
         let cluster = args.connection.connect().await?;
         let guard = GuardLease::find(&cluster, args.namespace.as_deref()).await?;
-        let mut guard = guard.context("found no guard: there is no Lease unmoor-guard that you may read")?;
+        let mut guard =
+            guard.context("found no guard: there is no Lease unmoor-guard that you may read")?;
         let (is_heard, state) = match until {
             Some(until) => (guard.pause(until).await?, format!("paused until {until}")),
             None => (guard.resume().await?, "not paused".to_owned()),
         };
-        let caveat = if is_heard { "" } else { " It is not running, and will see this when it starts." };
+        let caveat =
+            if is_heard { "" } else { " It is not running, and will see this when it starts." };
         writeln!(std::io::stdout(), "The guard is {state}.{caveat}")?;
         Ok(ExitCode::SUCCESS)
     })

@@ -39,8 +39,12 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 fn report(released: &Released, all: bool) -> Vec<String> {
     let mut lines = Vec::new();
     lines.extend(released.fences.iter().map(|name| format!("Released Fence {name}.")));
-    lines.extend(released.untainted_nodes.iter().map(|name| format!("Took the taints off node {name}.")));
-    lines.extend(released.unhooked_machines.iter().map(|name| format!("Took the hook off Machine {name}.")));
+    lines.extend(
+        released.untainted_nodes.iter().map(|name| format!("Took the taints off node {name}.")),
+    );
+    lines.extend(
+        released.unhooked_machines.iter().map(|name| format!("Took the hook off Machine {name}.")),
+    );
     for Leftover { fence, machine, held } in &released.leftovers {
         let state = if *held { "held off" } else { "stopped" };
         lines.push(format!(
