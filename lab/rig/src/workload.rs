@@ -32,6 +32,8 @@ pub struct Spec {
     pub kind: Kind,
     /// The pod goes there when it can.
     pub prefer: Option<String>,
+    /// It may run only on these, unless there are none.
+    pub among: Vec<String>,
     /// It is created unless it exists.
     pub claim: String,
     pub class: String,
@@ -48,6 +50,7 @@ impl Spec {
             name: name.to_owned(),
             kind: Kind::StatefulSet,
             prefer: None,
+            among: Vec::new(),
             claim: format!("data-{name}-0"),
             class: CLASS.to_owned(),
             rows: None,
@@ -61,6 +64,11 @@ impl Spec {
 
     pub fn on(self, node: &str) -> Self {
         Self { prefer: Some(node.to_owned()), ..self }
+    }
+
+    /// It starts on `node`, and can move only to `spare`.
+    pub fn between(self, node: &str, spare: &str) -> Self {
+        Self { among: vec![node.to_owned(), spare.to_owned()], ..self.on(node) }
     }
 }
 
@@ -153,6 +161,11 @@ impl Lab {
                 json!({"key": "kubernetes.io/hostname", "operator": "In", "values": [node]});
             pod["spec"]["affinity"]["nodeAffinity"]["preferredDuringSchedulingIgnoredDuringExecution"] =
                 json!([{"weight": 100, "preference": {"matchExpressions": [there]}}]);
+        }
+        if !spec.among.is_empty() {
+            let those = json!({"key": "kubernetes.io/hostname", "operator": "In", "values": spec.among});
+            pod["spec"]["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"] =
+                json!({"nodeSelectorTerms": [{"matchExpressions": [those]}]});
         }
         if self.config.vm {
             vm::lend_program(&mut pod["spec"], &writer.path);

@@ -72,9 +72,9 @@ impl Body for Guest {
 
     async fn boot(&self, port: u16, disks: &[Plugged]) -> Result<()> {
         let kernel_line = format!(
-            "root=PARTUUID={} rootwait rw init=/init console=ttyS0 quiet mitigations=off panic=0 \
+            "root=PARTUUID={:08x}-01 rootwait rw init=/init console=ttyS0 quiet mitigations=off panic=0 \
              nvme_core.io_timeout=3600 NODE={} LAB={HOST}:{port} PROGRAM={}",
-            super::image::ROOT_PARTITION,
+            super::image::DISK_SIGNATURE,
             self.name,
             crate::tools::own_binary()?.display(),
         );

@@ -6,10 +6,8 @@ use lab_rig::api::{ATTACHMENTS, PODS};
 use lab_rig::{Json, Kind, Lab, PowerAction, Provider, Spec, Verdict, Workload, eventually};
 use serde_json::{Value, json};
 
-use super::narrate;
+use super::{VICTIM, narrate};
 use crate::table::Run;
-
-const VICTIM: &str = "node-1";
 
 pub async fn run(run: Run) -> Result<Verdict> {
     Lab::run(run.config(), async |lab| {
