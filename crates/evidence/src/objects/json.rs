@@ -91,7 +91,8 @@ impl JsonSplitter {
             }
             let byte = bytes[at];
             match byte {
-                b' ' | b'\t' | b'\r' => {}
+                // The last two are a no-break space, which web pages indent with.
+                b' ' | b'\t' | b'\r' | 0xc2 | 0xa0 => {}
                 b'\n' => {
                     self.line += 1;
                     while bytes[at + 1..].starts_with(b"    ") {

@@ -120,7 +120,8 @@ impl<'a> Router<'a> {
             && opens_json(line)
             && memchr::memchr(0x1b, line).is_none();
         if starts {
-            self.end_all();
+            self.in_log = false;
+            self.end_output();
             self.within =
                 Within::Json { splitter: JsonSplitter::new(number), raw: true, first_line: number };
         }
@@ -140,7 +141,11 @@ impl<'a> Router<'a> {
             self.not_json = if on_first_line { *line } else { self.not_json };
             return memchr::memrchr(b'\n', &bytes[..used]).map_or(0, |end| end + 1);
         }
-        used
+        // What is left of the line must not pass for a blank one, which would end a message.
+        let ending =
+            [&b"\n"[..], b"\r\n"].into_iter().find(|ending| bytes[used..].starts_with(ending));
+        *line += u64::from(ending.is_some());
+        used + ending.map_or(0, <[u8]>::len)
     }
 
     /// Returns where the JSON ended, if it did.

@@ -1,0 +1,52 @@
+use serde_json::{Value, json};
+use unmoor_evidence::bundle::{Bundle, FORMAT, List, Scrubber, excerpt};
+
+use crate::{REPORT, gist, notes, read};
+
+#[test]
+fn an_excerpt_gives_the_facts_of_its_log_at_the_same_lines() {
+    let journal = REPORT
+        .lines()
+        .filter(|line| line.starts_with("Jun 03"))
+        .map(|line| format!("{line}\n"))
+        .collect::<String>();
+    let log = format!(
+        "{journal}Jun 03 15:00:00 w1 kubelet[7]: I0603 15:00:00.000001 7 prober.go:1] a probe printed private things\n"
+    );
+    let short = excerpt(log.as_bytes(), &Scrubber::default());
+    assert!(!String::from_utf8_lossy(&short).contains("private"));
+    let (whole, short) = (read(log), read(short));
+    assert_eq!((gist(&short), &short.log_ends), (gist(&whole), &whole.log_ends));
+    assert_eq!(short.symptoms.iter().next(), whole.symptoms.iter().next());
+}
+
+#[test]
+fn the_kept_fields_give_the_same_facts_as_the_whole_object() {
+    let objects: Vec<Value> = serde_json::from_str(include_str!("objects.json")).unwrap();
+    for object in objects {
+        let kind = object["kind"].as_str().unwrap().to_owned().leak();
+        let mut list = List::new(object["apiVersion"].as_str().unwrap(), kind);
+        list.add(&object, &mut Scrubber::default());
+        let kept = list.finish();
+        let whole = gist(&read(object.to_string()));
+        assert!(!whole.is_empty() && !String::from_utf8_lossy(&kept).contains("PRIVATE"), "{kind}");
+        assert_eq!(gist(&read(kept)), whole);
+    }
+}
+
+#[test]
+fn a_bundle_keeps_its_clock_and_notes_and_a_newer_format_is_noted() {
+    let collected = "2025-06-03T14:00:00Z".parse().unwrap();
+    let mut bundle = Bundle::new(collected, None);
+    bundle.note("nodes", "were not read");
+    let mut archive = Vec::new();
+    bundle.write(&mut archive).unwrap();
+    let facts = read(archive);
+    assert_eq!(
+        (facts.clock.now(), notes(&facts), facts.recognised),
+        (collected, "nodes were not read\n".into(), true)
+    );
+
+    let newer = json!({"apiVersion": "unmoor.io/v1alpha1", "kind": "Bundle", "format": FORMAT + 1, "writer": "9.0.0"});
+    assert!(notes(&read(newer.to_string())).contains("use unmoor 9.0.0"));
+}
