@@ -1,6 +1,13 @@
-//! The doctor on a live cluster.
+//! The doctor on a live cluster, and on large input.
+
+mod bench;
+mod diagnose;
+mod faults;
+mod kubelet_log;
+mod pod_list;
 
 use crate::table::{Benchmark, Scenario};
 
-pub const SCENARIOS: &[Scenario] = &[];
-pub const BENCHMARKS: &[Benchmark] = &[];
+pub const SCENARIOS: &[Scenario] = &[Scenario::new("diagnose", |run| Box::pin(diagnose::run(run)))];
+pub const BENCHMARKS: &[Benchmark] =
+    &[Benchmark { name: "doctor", run: |run| Box::pin(bench::run(run)) }];

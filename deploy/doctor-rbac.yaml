@@ -1,0 +1,42 @@
+# What `unmoor doctor` and `unmoor collect` read. Bind these roles to whoever runs them.
+# Only pods are required: whatever else is refused gives a note.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: unmoor-doctor
+rules:
+  - apiGroups: [""]
+    resources: [pods, nodes, persistentvolumeclaims, persistentvolumes, events]
+    verbs: [list]
+  - apiGroups: [""]
+    resources: [pods/log]
+    verbs: [get]
+  - apiGroups: [apps]
+    resources: [deployments, statefulsets]
+    verbs: [list]
+  - apiGroups: [storage.k8s.io]
+    resources: [volumeattachments, csinodes]
+    verbs: [list]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [list]
+  - apiGroups: [unmoor.io]
+    resources: [fences, nodereports]
+    verbs: [list]
+  - apiGroups: [cluster.x-k8s.io, machine.openshift.io]
+    resources: [machines, machinehealthchecks]
+    verbs: [list]
+  - apiGroups: [remediation.medik8s.io]
+    resources: [nodehealthchecks]
+    verbs: [list]
+---
+# For the kubelet's own log. nodes/proxy also lets its holder run commands in any pod,
+# so bind this role only to the cluster's administrators.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: unmoor-doctor-node-logs
+rules:
+  - apiGroups: [""]
+    resources: [nodes/proxy]
+    verbs: [get]

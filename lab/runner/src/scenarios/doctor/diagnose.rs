@@ -1,0 +1,178 @@
+//! The live doctor and a collected bundle name the same faults, and none once they are healed.
+
+use std::collections::BTreeSet;
+use std::sync::Mutex;
+
+use anyhow::{Context, Result, ensure};
+use futures::future::try_join_all;
+use lab_rig::{Config, Json, Lab, Program, Spec, Verdict, eventually, secs};
+use serde_json::{Value, json};
+
+use super::faults::{self, Caused};
+use crate::table::Run;
+
+/// Stands in every place from which nothing may reach a bundle.
+const CANARY: &str = "canary-7f3a9c1e";
+
+pub async fn run(run: Run) -> Result<Verdict> {
+    Lab::run(Config { nodes: faults::NODES, ..run.config() }, async |lab| {
+        let doctor = Doctor::new(lab).await?;
+        let bystander = lab
+            .run_workload(Spec { edit: add_canaries, ..Spec::new("bystander").on("node-1") })
+            .await?;
+        let secret = json!({"metadata": {"name": "login"}, "stringData": {"password": CANARY}});
+        lab.api.post("/api/v1/namespaces/default/secrets", &secret).await?;
+        doctor.finds(&[]).await?;
+
+        lab.note("causing the faults");
+        let caused = try_join_all(faults::all(lab)).await?;
+        doctor.finds(&caused).await?;
+        lab.note(format!(
+            "named live and from a bundle: {}",
+            Vec::from_iter(caused.iter().map(|one| one.fault)).join(", ")
+        ));
+
+        try_join_all(caused.into_iter().map(|one| one.heal)).await?;
+        lab.healed().await?;
+        doctor.finds(&[]).await?;
+        lab.note("healed, and nothing is found");
+        bystander.writes().await.map(drop)
+    })
+    .await
+}
+
+fn add_canaries(pod: &mut Value) {
+    pod["metadata"]["annotations"] = json!({"example.com/config": CANARY});
+    pod["spec"]["nodeSelector"] = json!({"kubernetes.io/hostname": "node-1"});
+    if let Some(env) = pod["spec"]["containers"][0]["env"].as_array_mut() {
+        env.push(json!({"name": "DATABASE", "value": CANARY}));
+    }
+}
+
+/// `kubectl unmoor`, with no more permissions than deploy/doctor-rbac.yaml gives.
+struct Doctor<'a> {
+    lab: &'a Lab,
+    plugin: Program,
+}
+
+impl<'a> Doctor<'a> {
+    async fn new(lab: &'a Lab) -> Result<Self> {
+        let roles = lab_tools::project_root().join("deploy/doctor-rbac.yaml");
+        lab.kubectl(&["apply", "-f", &roles.to_string_lossy()]).await?;
+        lab.kubectl(&["create", "serviceaccount", "doctor"]).await?;
+        lab.kubectl(&[
+            "create",
+            "clusterrolebinding",
+            "doctor",
+            "--clusterrole=unmoor-doctor",
+            "--serviceaccount=default:doctor",
+        ])
+        .await?;
+        let token = lab.control_plane.token("default", "doctor", None).await?;
+        let kubeconfig =
+            lab.control_plane.write_kubeconfig("doctor", lab.api.url(), &token, "default")?;
+        let plugins = lab.dir.join("plugins");
+        std::fs::create_dir(&plugins)?;
+        std::os::unix::fs::symlink(lab.unmoor_program().path, plugins.join("kubectl-unmoor"))?;
+        let kubectl = Program::new(lab.control_plane.tool("kubectl").path);
+        Ok(Self {
+            lab,
+            plugin: kubectl
+                .env("PATH", plugins.display())
+                .env("KUBECONFIG", kubeconfig.display())
+                .arg("unmoor"),
+        })
+    }
+
+    /// Waits until the live doctor finds just these faults, and then wants the same of a bundle.
+    async fn finds(&self, caused: &[Caused<'_>]) -> Result<()> {
+        let last = Mutex::new(Ok(()));
+        let agreed = eventually("the doctor to agree", secs(240), async || {
+            tokio::time::sleep(secs(2)).await;
+            let live = self.report(None).await?;
+            let mut verdict = exactly(&live, caused);
+            if verdict.is_ok() {
+                verdict = self.bundle_agrees(&live, caused).await;
+            }
+            let agrees = verdict.is_ok();
+            *last.lock().unwrap_or_else(|poisoned| poisoned.into_inner()) = verdict;
+            Ok(agrees)
+        })
+        .await;
+        last.into_inner().unwrap_or_else(|poisoned| poisoned.into_inner()).and(agreed)
+    }
+
+    async fn bundle_agrees(&self, live: &Value, caused: &[Caused<'_>]) -> Result<()> {
+        let bundle = self.lab.config.logs.join("collected.tar.gz").display().to_string();
+        self.plugin.clone().args(["collect", "-f", &bundle]).output().await?.success()?;
+        let saved = self.report(Some(&bundle)).await?;
+        exactly(&saved, caused).context("from the bundle")?;
+        let ids = |report: &Value| {
+            BTreeSet::from_iter(
+                report.items("/findings").iter().map(|one| one.text("/id").to_owned()),
+            )
+        };
+        ensure!(
+            ids(&saved) == ids(live),
+            "the bundle gives {:?}, and the cluster {:?}",
+            ids(&saved),
+            ids(live)
+        );
+        let content = Program::new("tar").args(["-xzOf", &bundle]).output().await?.success()?;
+        ensure!(
+            content.contains("bystander-0") && !content.contains(CANARY),
+            "the bundle lacks the pod, or has its secret"
+        );
+        let refused = |note: &&Value| note.to_string().contains("you may not list");
+        ensure!(
+            saved.items("/notes").iter().find(refused).is_none(),
+            "the role is too small: {}",
+            saved["notes"]
+        );
+        Ok(())
+    }
+
+    async fn report(&self, bundle: Option<&str>) -> Result<Value> {
+        let output = self
+            .plugin
+            .clone()
+            .args(["doctor", "-o", "json", "--stuck-after", "15s"])
+            .args(bundle)
+            .output()
+            .await?;
+        let report: Value = serde_json::from_str(&output.stdout)
+            .with_context(|| format!("no report: {}", output.stderr))?;
+        let status = i32::from(!report.items("/findings").is_empty());
+        ensure!(
+            output.code == Some(status),
+            "the doctor exited with {:?} in place of {status}",
+            output.code
+        );
+        Ok(report)
+    }
+}
+
+fn exactly(report: &Value, caused: &[Caused]) -> Result<()> {
+    let is = |finding: &Value, one: &Caused| {
+        finding["fault"] == one.fault
+            && finding.items("/subjects").iter().any(|subject| subject["name"] == *one.subject)
+    };
+    let findings = report.items("/findings");
+    let missed = Vec::from_iter(
+        caused
+            .iter()
+            .filter(|one| !findings.iter().any(|finding| is(finding, one)))
+            .map(|one| one.fault),
+    );
+    let extra = Vec::from_iter(
+        findings
+            .iter()
+            .filter(|finding| !caused.iter().any(|one| is(finding, one)))
+            .map(|finding| format!("{}: {}", finding.text("/fault"), finding.text("/summary"))),
+    );
+    ensure!(
+        missed.is_empty() && extra.is_empty(),
+        "the doctor misses {missed:?}, and wrongly finds {extra:?}"
+    );
+    Ok(())
+}
