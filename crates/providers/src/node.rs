@@ -86,11 +86,6 @@ pub trait NodeProfile: Send + Sync {
     fn unplug(&self, _volume: &str) -> Result<()> {
         Ok(())
     }
-
-    /// A taint that users put on new nodes, for the driver to remove once it is registered.
-    fn startup_taint(&self) -> Option<&'static str> {
-        None
-    }
 }
 
 impl NodeArgs {

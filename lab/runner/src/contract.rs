@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use lab_clouds::contract::{self, Recorder, Subject};
+use lab_clouds::fence_agent::{self, Switch};
 use lab_clouds::{Cloud, Setup, aws};
 use lab_rig::isolation::outside;
 use lab_rig::{ControlPlane, Provider};
@@ -11,7 +12,13 @@ use lab_rig::{ControlPlane, Provider};
 use crate::table::Run;
 
 /// The providers that `full` checks.
-pub const PROVIDERS: &[Provider] = crate::table::CLOUDS;
+pub const PROVIDERS: &[Provider] = &[
+    Provider::Aws,
+    Provider::Openstack,
+    Provider::Vsphere,
+    Provider::Kubevirt,
+    Provider::FenceAgent,
+];
 
 /// Whether the provider keeps the contract.
 pub async fn run(run: Run) -> Result<bool> {
@@ -34,7 +41,16 @@ pub async fn run(run: Run) -> Result<bool> {
 
         outside(aws::moto::install).await?;
         println!("{provider}, against moto:");
-        passed &= check(aws::moto::start(setup).await?, None).await?;
+        passed &= check(aws::moto::start(setup.clone()).await?, None).await?;
+    }
+    if provider == Provider::FenceAgent {
+        outside(fence_agent::install_sushy).await?;
+        for (name, switch) in
+            [("fence_dummy", Switch::Dummy), ("fence_redfish and sushy-tools", Switch::Sushy)]
+        {
+            println!("{provider}, with {name}:");
+            passed &= check(fence_agent::start_with(switch, setup.clone()).await?, None).await?;
+        }
     }
     Ok(passed)
 }

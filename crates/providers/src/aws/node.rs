@@ -88,10 +88,6 @@ impl NodeProfile for Profile {
     fn new_disk(&self) -> NewDisk {
         NewDisk::ZerosOrNoise
     }
-
-    fn startup_taint(&self) -> Option<&'static str> {
-        Some("ebs.csi.aws.com/agent-not-ready")
-    }
 }
 
 fn outpost_key(part: &str) -> String {

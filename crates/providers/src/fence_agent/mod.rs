@@ -1,7 +1,117 @@
-//! Power through a ClusterLabs fence agent.
+//! Power through a ClusterLabs fence agent, for machines that no other provider knows.
+//!
+//! A machine goes by its Node's name. Each has a controller of its own, so there is no batch:
+//! the agents run side by side.
 
-use std::sync::Arc;
+mod agent;
+mod config;
 
-pub(crate) async fn power(_: &crate::Settings) -> crate::Result<Arc<dyn crate::Power>> {
-    Err(crate::Error::unsupported("fence_agent is not built yet"))
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures::future::join_all;
+use tokio::time::Instant;
+use unmoor_model::power::{AttachedDisk, DoubtReason, MachineId, MachineStatus, PowerState};
+
+use self::agent::Agents;
+use self::config::ConfigFile;
+use crate::shared::lock;
+use crate::{Error, ErrorKind, NodeIdentity, Power, Result, Settings};
+
+/// How long a controller that was slow to fail is left out, so that it holds up no other machine.
+const REST: Duration = Duration::from_secs(30);
+const SLOW: Duration = Duration::from_secs(10);
+
+struct FenceAgents {
+    config: ConfigFile,
+    agents: Agents,
+    resting: Mutex<HashMap<MachineId, (Instant, PowerState)>>,
+}
+
+pub(crate) async fn power(settings: &Settings) -> Result<Arc<dyn Power>> {
+    let config = ConfigFile::open(
+        settings.required_config("the file with each node's fence agent and options")?,
+    )?;
+    Ok(Arc::new(FenceAgents { config, agents: Agents::default(), resting: Mutex::default() }))
+}
+
+impl FenceAgents {
+    async fn state(&self, machine: &MachineId, alone: bool) -> PowerState {
+        let resting = lock(&self.resting)
+            .get(machine)
+            .filter(|(since, _)| !alone && since.elapsed() < REST)
+            .cloned();
+        if let Some((_, doubt)) = resting {
+            return doubt;
+        }
+        let asked = Instant::now();
+        let error =
+            match async { self.agents.is_on(&self.config.device(machine.as_str())?).await }.await {
+                Ok(true) => return PowerState::Running,
+                Ok(false) => return PowerState::Off,
+                Err(error) => error,
+            };
+        let doubt = PowerState::unproven(
+            if error.is(ErrorKind::Invalid) {
+                DoubtReason::Unknown
+            } else {
+                DoubtReason::HostUnreachable
+            },
+            format!("the fence agent cannot tell: {error}"),
+            "Check the node's options and its controller. A controller that lost power with its machine \
+             cannot answer: make sure that the machine is off, and attest to that.",
+        );
+        if asked.elapsed() > SLOW {
+            lock(&self.resting).insert(machine.clone(), (Instant::now(), doubt.clone()));
+        }
+        doubt
+    }
+}
+
+#[async_trait]
+impl Power for FenceAgents {
+    fn machine_of(&self, node: NodeIdentity<'_>) -> Result<MachineId> {
+        self.config.device(node.name).map(|_| MachineId::new(node.name))
+    }
+
+    /// Checks the agents and the options' names. No controller is asked: one that is down must not
+    /// keep the guard from starting.
+    async fn check(&self) -> Result<()> {
+        for (node, device) in self.config.devices().iter() {
+            self.agents.vet(device).await.map_err(|error| error.context(format!("node {node}")))?;
+        }
+        Ok(())
+    }
+
+    async fn states(&self, machines: &[MachineId]) -> Result<BTreeMap<MachineId, MachineStatus>> {
+        let states =
+            join_all(machines.iter().map(|machine| self.state(machine, machines.len() == 1))).await;
+        Ok(machines.iter().cloned().zip(states.into_iter().map(MachineStatus::from)).collect())
+    }
+
+    async fn power_off(&self, machine: &MachineId) -> Result<()> {
+        self.agents.switch(&self.config.device(machine.as_str())?, "off").await
+    }
+
+    async fn start(&self, machine: &MachineId) -> Result<()> {
+        self.agents.switch(&self.config.device(machine.as_str())?, "on").await
+    }
+
+    async fn shut_down(&self, _: &MachineId) -> Result<()> {
+        Err(Error::unsupported("a fence agent cannot shut a machine down gracefully"))
+    }
+
+    async fn attached_disks(&self, _: &MachineId) -> Result<Vec<AttachedDisk>> {
+        Err(no_disks())
+    }
+
+    async fn detach(&self, _: &MachineId, _: &str) -> Result<()> {
+        Err(no_disks())
+    }
+}
+
+fn no_disks() -> Error {
+    Error::unsupported("a fence agent knows nothing of a machine's disks")
 }

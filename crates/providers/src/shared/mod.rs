@@ -14,7 +14,7 @@ pub use batch::Batcher;
 pub use calls::{Calls, Repeat};
 pub use http::{Http, Reply, causes};
 pub use params::{Params, parse_pair, read_config};
-pub use tls::Tls;
+pub use tls::{Tls, ring_provider};
 pub use wait::{create_once, wait_until};
 
 /// Locks a mutex whose contents stay valid even if a holder panicked.

@@ -32,7 +32,7 @@ pub struct Tls {
     deprecated,
     reason = "ring has no post-quantum key exchange, but needs no C toolchain of its own"
 )]
-fn ring_provider() -> CryptoProvider {
+pub fn ring_provider() -> CryptoProvider {
     rustls::crypto::ring::default_provider()
 }
 

@@ -58,7 +58,7 @@ fn map<const N: usize>(pairs: [(&str, &str); N]) -> Map {
 
 fn launch(args: &[&str]) -> Launch {
     let args = ["--provider", "aws"].iter().chain(args).map(|&arg| arg.to_owned()).collect();
-    Launch { args, env: map([("AWS_EC2_METADATA_DISABLED", "true")]) }
+    Launch { args, env: map([("AWS_EC2_METADATA_DISABLED", "true"), ("NO_PROXY", "127.0.0.1")]) }
 }
 
 fn machine(name: &str, id: &str, zone: &str) -> Machine {

@@ -2,7 +2,6 @@
 //! behind a proxy that injects faults, and has no hardware.
 
 use std::collections::HashMap;
-use std::net::{Ipv4Addr, TcpListener};
 use std::path::PathBuf;
 use std::process::Stdio;
 use std::sync::Arc;
@@ -23,7 +22,7 @@ use unmoor_providers::shared::{Http, Tls, wait_until};
 use super::api::fault_reply;
 use super::books::{GIB, INSTANCE_TYPE, REGION, ZONES};
 use super::{Map, config_file, launch, machine, map};
-use crate::server::{Server, lost_reply, to_the_end};
+use crate::server::{Server, free_port, lost_reply, to_the_end};
 use crate::{
     Cloud, FalseProof, Launch, Machine, PowerAction, Provider, Setup, Traffic, VendorVolume,
     Verdict, VolumeRecord,
@@ -48,7 +47,7 @@ struct Moto {
 }
 
 pub async fn start(setup: Setup) -> Result<Arc<dyn Cloud>> {
-    let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port().to_string();
+    let port = free_port()?.to_string();
     let mut server = Command::new(install()?.join("moto_server"));
     server.args(["-H", "127.0.0.1", "-p", &port]).env("MOTO_EC2_LOAD_DEFAULT_AMIS", "false");
     server.stdout(Stdio::null()).stderr(std::fs::File::create(setup.dir.join("moto.log"))?);

@@ -55,8 +55,10 @@ pub async fn switch(it: &Subject) -> Result<()> {
     it.wait_for(&machine, PowerState::Off).await?;
     it.cloud.power(&machine.name, PowerAction::On).await?;
     it.wait_for(&machine, PowerState::Running).await?;
-    power.shut_down(&id).await?;
-    it.wait_for(&machine, PowerState::Off).await?;
+    if it.has_disks() {
+        power.shut_down(&id).await?;
+        it.wait_for(&machine, PowerState::Off).await?;
+    }
     ensure!(it.cloud.is_running(&bystander.name).await?, "another machine was stopped");
     Ok(())
 }
