@@ -1,9 +1,10 @@
 //! kubectl's output for people: tables, descriptions and events.
 
 pub mod describe;
-mod description;
+mod described;
 pub mod events;
 mod rows;
+mod sections;
 pub mod table;
 
 use jiff::{SignedDuration, Timestamp};

@@ -30,6 +30,11 @@ impl<'a> Frame<'a> {
         frame
     }
 
+    /// A line that is known not to be from a log.
+    pub fn bare(line: &'a str) -> Self {
+        Self { message: line.into(), ..Self::default() }
+    }
+
     pub fn is_logged(&self) -> bool {
         self.wrapped || self.headed
     }

@@ -18,6 +18,9 @@ use crate::sink::{Said, Sink};
 /// The most lines that one message is joined from.
 pub const MOST_LINES: usize = 60;
 
+/// No one pastes more lines. Further on, even text that is no log is read only where it has a needle.
+const PASTE_LINES: u64 = 20_000;
+
 /// Finds the lines that may say something about a volume.
 pub static PREFILTER: LazyLock<AhoCorasick> = LazyLock::new(|| {
     AhoCorasick::builder()
@@ -92,7 +95,8 @@ impl Joiner {
             when.inspect(|when| sink.facts.clock.saw(*when));
             self.end = Some((number, when));
         }
-        let wanted = !frame.is_logged() || PREFILTER.is_match(frame.message.as_bytes());
+        let wanted = (!frame.is_logged() && number < PASTE_LINES)
+            || PREFILTER.is_match(frame.message.as_bytes());
         // Any program writes timestamps; only these are known to be a node's or a cluster's.
         sink.facts.recognised |= frame.headed && (frame.unit.is_some() || frame.klog);
         if self.goes_on(frame)

@@ -87,8 +87,8 @@ impl Mounts {
     }
 
     fn close(&mut self, sink: &mut Sink) {
-        if let Some(Open { form, table, .. }) = self.open.take() {
-            keep(table, form != Form::Df, sink);
+        if let Some(Open { form, file, table, .. }) = self.open.take() {
+            keep(table, form != Form::Df && file.is_empty(), sink);
         }
     }
 }
@@ -108,6 +108,10 @@ fn table(line: u64, sink: &Sink) -> MountTable {
 }
 
 fn keep(mut table: MountTable, lists_all: bool, sink: &mut Sink) {
+    // A sosreport has the table of every process, and those of containers are not the node's.
+    if pattern!(r"/proc/(?:[2-9]|\d\d+)/mount").is_match(&sink.source) {
+        return;
+    }
     let has = |target: &str| table.mounts.iter().any(|mount| mount.target == target);
     table.complete = lists_all
         && !sink.command.filtered

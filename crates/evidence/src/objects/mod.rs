@@ -1,6 +1,7 @@
 //! Kubernetes objects in JSON and YAML.
 
 mod custom;
+pub mod fragment;
 pub mod json;
 mod loose;
 pub mod yaml;
@@ -59,13 +60,26 @@ impl Objects<'_, '_> {
         item.kind.is_empty() || is_wanted(item.kind, item.api_version)
     }
 
+    pub fn assembled(&mut self, object: Value, line: u64) {
+        self.value(&Item { kind: "", api_version: "", text: &[], line }, object);
+    }
+
     fn value(&mut self, item: &Item, mut value: Value) {
         if item.kind.is_empty() && value["object"]["kind"].is_string() {
             // An event of `kubectl get --watch --output-watch-events`.
             value = value["object"].take();
         }
         let named = value["kind"].as_str().or(Some(item.kind).filter(|kind| !kind.is_empty()));
-        let Some(kind) = named.or_else(|| loose::kind_by_shape(&value)).map(str::to_owned) else {
+        let asked_for = || {
+            Some(self.sink.command.kind).filter(|kind| {
+                !kind.is_empty()
+                    && self.sink.command.verb == "get"
+                    && value["metadata"]["name"].is_string()
+            })
+        };
+        let Some(kind) =
+            named.or_else(|| loose::kind_by_shape(&value)).or_else(asked_for).map(str::to_owned)
+        else {
             return self.document.others.push((value, item.line));
         };
         let api_version = value["apiVersion"].as_str().unwrap_or(item.api_version).to_owned();

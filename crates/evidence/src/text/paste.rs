@@ -63,6 +63,9 @@ pub fn is_fence(text: &str) -> bool {
 /// Where lines began that were joined into this one, or where evidence follows prose. Empty for most.
 pub fn joints(line: &str, logged: bool) -> Vec<usize> {
     let mut cuts = Vec::new();
+    if logged && !may_be_joined(line.as_bytes()) {
+        return cuts;
+    }
     let starts = pattern!(
         r#"(?:^|[ \t:`"])(?:"#,
         r"[A-Z][a-z]{2} {1,2}\d{1,2} \d\d:\d\d:\d\d(?:\.\d+)? \S+ [^ :]+:(?: [IWEF]\d{4} | \d{4}-\S+)?",
@@ -104,6 +107,16 @@ pub fn joints(line: &str, logged: bool) -> Vec<usize> {
     cuts.sort_unstable();
     cuts.dedup();
     cuts
+}
+
+/// A quick test for log lines: whether one has a prompt's sign, a fence, or a time after its own header.
+fn may_be_joined(line: &[u8]) -> bool {
+    let message = memchr::memmem::find(line, b"] ").map_or(line, |end| &line[end..]);
+    let is_time = |at: usize| matches!(message[at..], [b':', b'0'..=b'5', b'0'..=b'9', b':', ..]);
+    memchr::memchr3(b'$', b'#', b'`', message).is_some()
+        || memchr::memchr_iter(b':', message).any(is_time)
+        || memchr::memchr_iter(b'[', message)
+            .any(|at| matches!(message[at..], [_, b' ' | b'0'..=b'9', ..]))
 }
 
 /// The starts of command output inside a line.

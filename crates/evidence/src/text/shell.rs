@@ -43,6 +43,10 @@ pub struct Command {
     pub filtered: bool,
     /// Each custom column's heading and JSON path.
     pub columns: Vec<(String, String)>,
+    /// It prints YAML or JSON.
+    pub structured: bool,
+    /// The one field that `jsonpath`, `jq` or `yq` picks, such as `spec.taints`.
+    pub path: Option<String>,
     /// The machine on which `ssh` or `debug` runs it.
     pub node: Option<String>,
     /// It opens a shell there, so later commands run there too.
@@ -63,7 +67,18 @@ impl Command {
                 _ => {}
             }
         }
+        let picker = pattern!(
+            r#"(?:jsonpath=['"]?\{|\|\s*[jy]q (?:-\w+ |e )*['"]?)\.((?:metadata|spec|status)(?:\.\w+(?:\[\*\])?){0,6})"#,
+            r#"(?:\}(?:\{"\\n"\})?)?['"]?(?:\s*(?:;.*|\|\s*jq(?: \.)?)| -n \S+)?$"#,
+        );
+        command.path = picker.captures(text).map(|found| found[1].to_owned());
         command
+    }
+
+    /// Whether the output is a part of one object.
+    pub fn picks_from_one(&self) -> bool {
+        let picks = self.path.is_some() || self.structured && self.filtered;
+        picks && self.verb == "get" && !self.kind.is_empty() && self.subject().is_some()
     }
 
     /// Whether the output has every object of this kind, in its namespace or in all.
@@ -114,7 +129,7 @@ impl Command {
                 }
                 _ if flag.starts_with("-o") => self.output(&word[2..]),
                 _ if flag.starts_with("-n") => self.namespace = word[2..].to_owned(),
-                _ if flag.starts_with('-') => {}
+                _ if flag.starts_with('-') || word.contains(['{', '}']) => {}
                 _ => operands.push(word),
             }
         }
@@ -144,6 +159,7 @@ impl Command {
     }
 
     fn output(&mut self, format: &str) {
+        self.structured = matches!(format, "yaml" | "json");
         let Some(columns) = format.strip_prefix("custom-columns=") else { return };
         let pairs = columns
             .split(',')

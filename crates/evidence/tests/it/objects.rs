@@ -99,6 +99,33 @@ fn a_dump_of_objects_and_logs_in_one_stream_is_read() {
 }
 
 #[test]
+fn a_part_of_an_object_belongs_to_the_one_that_the_command_names() {
+    for text in [
+        "$ kubectl get node w1 -o jsonpath='{.spec.taints}{\"\\n\"}'\n[{\"effect\":\"NoExecute\",\"key\":\"a/b\"}]\nSo it is tainted.",
+        "$ kubectl get node/w1 -ojsonpath={.spec.taints[*].key}\na/b",
+        "$ kubectl get no w1 -o json | jq .spec\n{\n  \"taints\": [\n    {\n      \"key\": \"a/b\"\n    }\n  ]\n}\n",
+        "$ kubectl get no w1 -o yaml | yq '.spec.taints'\n- effect: NoExecute\n  key: a/b\n",
+        "$ kubectl get no w1 -o yaml | grep -A3 taints\n  taints:\n  - effect: NoExecute\n    key: a/b\nstatus:\n",
+        "$ kubectl get no w1 -o json | grep -A3 taints\n    \"taints\": [\n      {\"key\": \"a/b\"}\n    ],\n",
+    ] {
+        let facts = read(text);
+        assert!(
+            matches!(&facts.nodes[..], [node] if node.meta.name == "w1" && node.has_taint("a/b")),
+            "{text}"
+        );
+        assert_eq!(notes(&facts), "");
+    }
+    let facts = read(
+        "$ kubectl -n shop get deploy web -o jsonpath='{.spec.strategy.type}'\nRollingUpdate\n$ kubectl get csinode w1 -o yaml | grep uid\n  uid: 1\n",
+    );
+    assert_eq!(
+        (&*facts.workloads[0].meta.namespace, &*facts.workloads[0].strategy),
+        ("shop", "RollingUpdate")
+    );
+    assert!(facts.csi_nodes.is_empty());
+}
+
+#[test]
 fn a_health_check_gives_its_shortest_wait() {
     let facts = read(
         "apiVersion: machine.openshift.io/v1beta1\nkind: MachineHealthCheck\nmetadata:\n  name: workers\nspec:\n  unhealthyConditions:\n  - {type: Ready, timeout: 8m0s}\n  - {type: Ready, timeout: 300s}\n  - {type: DiskPressure, timeout: 1s}\n",
