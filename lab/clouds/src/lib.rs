@@ -30,6 +30,8 @@ pub enum Provider {
     Vsphere,
     Kubevirt,
     FenceAgent,
+    /// Files on loop devices, with no platform behind them.
+    Local,
 }
 
 impl Provider {
@@ -40,6 +42,7 @@ impl Provider {
             Self::Vsphere => "vsphere",
             Self::Kubevirt => "kubevirt",
             Self::FenceAgent => "fence-agent",
+            Self::Local => "local",
         }
     }
 
@@ -56,13 +59,16 @@ impl Provider {
             Self::Vsphere => vsphere::start(setup).await,
             Self::Kubevirt => kubevirt::start(setup).await,
             Self::FenceAgent => fence_agent::start(setup).await,
+            Self::Local => {
+                anyhow::bail!("local has no platform: try `scenario lifecycle --provider local`")
+            }
         }
     }
 
     /// Downloads what [`Provider::start`] needs. Call it before leaving the host's network.
     pub fn install(self) -> anyhow::Result<()> {
         match self {
-            Self::Aws | Self::Kubevirt => Ok(()),
+            Self::Aws | Self::Local | Self::Kubevirt => Ok(()),
             Self::Openstack => openstack::install(),
             Self::Vsphere => vsphere::install(),
             Self::FenceAgent => fence_agent::install(),

@@ -20,6 +20,7 @@ mod pki;
 mod process;
 mod product;
 mod rack;
+mod relay;
 mod sidecars;
 pub mod tools;
 mod verdict;

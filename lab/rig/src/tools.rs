@@ -15,7 +15,7 @@ pub fn kubernetes() -> Result<PathBuf> {
     lab_tools::conda("kubernetes", &packages)
 }
 
-pub(crate) fn filesystems() -> Result<()> {
+pub fn filesystems() -> Result<()> {
     lab_tools::system_programs(&[("mkfs.ext4", "e2fsprogs"), ("mkfs.xfs", "xfsprogs")])
 }
 

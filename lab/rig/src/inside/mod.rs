@@ -24,6 +24,8 @@ pub enum Role {
     Kubelet { config: PathBuf },
     /// Stands in for the container runtime's listings
     Runtime,
+    /// Carries one connection from the lab to a Unix socket
+    Relay { lab: String, socket: PathBuf },
     /// Appends rows to a volume
     Writer(writer::Args),
 }
@@ -38,6 +40,7 @@ impl Role {
             }
             Self::Kubelet { config } => tasks()?.block_on(crate::kubelet::run(&config)),
             Self::Runtime => tasks()?.block_on(runtime::serve()),
+            Self::Relay { lab, socket } => tasks()?.block_on(crate::relay::run(&lab, &socket)),
             Self::Writer(args) => writer::run(&args),
         }
     }

@@ -1,6 +1,32 @@
 //! The CSI driver's features and speed.
 
+mod bench;
+mod damage;
+mod lifecycle;
+mod sanity;
+mod sidecars;
+mod site;
+mod stopwatch;
+mod storage;
+
+use lab_rig::Provider::{self, Aws, Kubevirt, Local, Openstack, Vsphere};
+
 use crate::table::{Benchmark, Scenario};
 
-pub const SCENARIOS: &[Scenario] = &[];
-pub const BENCHMARKS: &[Benchmark] = &[];
+const WITH_DISKS: &[Provider] = &[Aws, Openstack, Vsphere, Kubevirt, Local];
+
+pub const SCENARIOS: &[Scenario] = &[
+    Scenario {
+        providers: WITH_DISKS,
+        vm: true,
+        ci: Some(60),
+        ..Scenario::new("lifecycle", |run| Box::pin(lifecycle::run(run)))
+    },
+    Scenario {
+        light: false,
+        vm: true,
+        ..Scenario::new("damaged-disk", |run| Box::pin(damage::run(run)))
+    },
+];
+pub const BENCHMARKS: &[Benchmark] =
+    &[Benchmark { name: "node", run: |run| Box::pin(bench::run(run)) }];
