@@ -146,7 +146,7 @@ impl Site<'_> {
         for host in &self.hosts {
             let root = &host.root;
             let script = format!(
-                "grep -F ' {root}/' /proc/self/mountinfo; find {root} -mindepth 2 ! -name staging
+                "set +e; grep -F ' {root}/' /proc/self/mountinfo; find {root} -mindepth 2 ! -name staging
                  find /run/local/*/ -type f; grep -l /run/local/ /sys/block/loop*/loop/backing_file; true"
             );
             left.extend(host.sh(&script).await?.lines().map(str::to_owned));
