@@ -49,6 +49,8 @@ pub fn run(args: &Args) -> Result<()> {
     // SAFETY: the handler only exits. A container's first process would otherwise ignore SIGTERM.
     unsafe { libc::signal(libc::SIGTERM, end as *const () as libc::sighandler_t) };
 
+    let path = args.dir.join(FILE);
+    let mut file = File::options().create(true).append(true).open(&path)?;
     let mut ledger = TcpStream::connect(&args.ledger)?;
     ledger.set_nodelay(true)?;
     ledger.set_read_timeout(Some(PAUSE))?;
@@ -64,8 +66,6 @@ pub fn run(args: &Args) -> Result<()> {
         serial: serial_under(&args.dir)?,
     })?;
 
-    let path = args.dir.join(FILE);
-    let mut file = File::options().create(true).append(true).open(&path)?;
     File::open(&args.dir)?.sync_all()?;
     let found = parse(&std::fs::read(&path)?);
     let first = found.last().map_or(1, |(number, _)| number + 1);

@@ -11,7 +11,7 @@ use std::sync::Mutex;
 
 use anyhow::{Result, bail};
 use async_trait::async_trait;
-use rustix::mount::{UnmountFlags, unmount};
+use rustix::mount::{MountFlags, UnmountFlags, mount, unmount};
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::isolation::{spawn_as_init, within};
@@ -79,7 +79,10 @@ impl Light {
             });
             within(&[File::open(format!("/proc/{init}/ns/mnt"))?], move || {
                 for point in points {
-                    let _ = unmount(point, UnmountFlags::empty());
+                    // A restarted container must fail, as on a lost disk, and not write to the node's own.
+                    if unmount(&point, UnmountFlags::empty()).is_ok() && point.contains("/pods/") {
+                        mount("lost", &point, "tmpfs", MountFlags::RDONLY, None)?;
+                    }
                 }
                 Ok(None)
             })
