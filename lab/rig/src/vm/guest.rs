@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use async_trait::async_trait;
@@ -26,7 +27,7 @@ pub(crate) fn quit_all() {
 fn quit(monitor: &Path) {
     let _ = qmp::execute(monitor, "quit", &json!({}));
     for _ in (0..600).take_while(|_| monitor.exists()) {
-        std::thread::sleep(std::time::Duration::from_millis(50));
+        std::thread::sleep(Duration::from_millis(50));
     }
 }
 
@@ -46,6 +47,28 @@ fn id(disk: &Plugged) -> String {
 
 fn limits(disk: &Plugged) -> String {
     format!("/objects/{}", id(disk))
+}
+
+/// The rate of the time-stamp counter, which a guest shares with its host. On a busy host the guest
+/// measures it wrongly, and its clock then runs several times too fast.
+fn counter_khz() -> u64 {
+    let read = || {
+        let reading = |_| {
+            let before = Instant::now();
+            #[cfg(target_arch = "x86_64")]
+            // SAFETY: every x86-64 processor has the instruction, and it touches no memory.
+            let ticks = unsafe { std::arch::x86_64::_rdtsc() };
+            #[cfg(not(target_arch = "x86_64"))]
+            let ticks = 0_u64;
+            (before.elapsed(), before, ticks)
+        };
+        // The quickest of several was not interrupted.
+        (0..9).map(reading).fold(reading(0), std::cmp::min)
+    };
+    let (_, start, first) = read();
+    std::thread::sleep(Duration::from_millis(50));
+    let (_, end, last) = read();
+    ((last - first) as f64 / (end - start).as_secs_f64() / 1e3) as u64
 }
 
 impl Guest {
@@ -73,8 +96,9 @@ impl Body for Guest {
     async fn boot(&self, port: u16, disks: &[Plugged]) -> Result<()> {
         let kernel_line = format!(
             "root=PARTUUID={:08x}-01 rootwait rw init=/init console=ttyS0 quiet mitigations=off no_timer_check tsc=reliable nowatchdog \
-             nvme_core.io_timeout=3600 NODE={} LAB={HOST}:{port} PROGRAM={}",
+             tsc_early_khz={} nvme_core.io_timeout=3600 NODE={} LAB={HOST}:{port} PROGRAM={}",
             super::image::DISK_SIGNATURE,
+            counter_khz(),
             self.name,
             crate::tools::own_binary()?.display(),
         );
