@@ -69,7 +69,7 @@ pub const NEEDLES: &[&str] = &[
     "I/O error",
     "Aborting journal",
     "blocked for more than",
-    "not responding",
+    "nfs: server ",
     "Card not present",
     "Synchronizing SCSI cache",
     "Can't open blockdev",
@@ -159,6 +159,8 @@ pub const PHRASES: &[(Clue, &[&str])] = &[
         "xfs_log_force: error", "I/O error 10 writing to inode",
     ]),
     (Clue::Kernel(DiskUnplugged), &["Card not present", "Synchronizing SCSI cache"]),
+    (Clue::Kernel(Remounted), &["): mounted filesystem", "): unmounting filesystem", "): Ending clean mount", "): Ending recovery"]),
+    (Clue::Kernel(ServerBack), &["nfs: server "]),
     (Clue::Kernel(MountedElsewhere), &["Device is already active on another node", "seems to have been multiply mounted"]),
     (Clue::Kernel(TaskHung), &["blocked for more than"]),
     (Clue::Kernel(ServerSilent), &["not responding, still trying", "not responding, timed out"]),
@@ -181,6 +183,7 @@ pub const PHRASES: &[(Clue, &[&str])] = &[
     (Clue::Says(StillReferenced), &["still mounted by other references"]),
     (Clue::Says(OrphanedPod), &[" found, but "]),
     (Clue::Says(OrphanRemoved), &["Cleaned up orphaned pod volumes dir", "Orphaned pod found, removing"]),
+    (Clue::Says(FolderNotEmpty), &["directory not empty", "not a directory"]),
     (Clue::Says(UnmountBusy), &["target is busy", "device is busy"]),
     (Clue::Says(MountRemains), &["failed to cleanup mount point", "Failed to unmount path"]),
     (Clue::Says(DeadlineExceeded), &["DeadlineExceeded", "context deadline exceeded"]),
@@ -209,6 +212,7 @@ pub const PHRASES: &[(Clue, &[&str])] = &[
     (Clue::Says(MachineAwaitsDetach), &[
         "WaitingForVolumeDetach", "node volumes to be detached", "AwaitingVolumeDetachment", "has attached volumes",
     ]),
+    (Clue::Says(MachineFreed), &["NodeVolumesDetached", "machine deletion successful"]),
     (Clue::Says(MachineNotFound), &[
         "node wasn't found", "InvalidInstanceID.NotFound", "instance not found", "failed to find VirtualMachine",
         "virtual machine wasn't found", "VM not found", "server not found", "node not found", "droplet not found",
@@ -221,7 +225,7 @@ pub const PHRASES: &[(Clue, &[&str])] = &[
         "not attached to node", "hasn't been attached yet", "special device /dev/", "does not exist and no size was specified",
         "waiting for device", "Could not find attached", "device path not found", "failed to find device",
     ]),
-    (Clue::Says(AttachLimit), &[
+    (Clue::Says(NoFreeSlot), &[
         "exceed max volume count", "AttachmentLimitExceeded", "Attachment limit exceeded", "max number of volumes",
         "maximum number of data disks", "maximum number of volumes", "maximum_persistent_disks", "no names available",
         "maximum allowed number", "cannot attach more", "too many disks", "too many volumes", "volume limit",
@@ -238,6 +242,7 @@ pub const PHRASES: &[(Clue, &[&str])] = &[
         "already mounted or", "apparently in use by the system", "mpath_member", "LVM2_member", " is in use.",
     ]),
     (Clue::Says(OwnershipWalk), &["Setting volume ownership for", "VolumePermissionChangeInProgress"]),
+    (Clue::Says(StillWalking), &["is taking longer than expected", ", processed "]),
     (Clue::Says(AffinityConflict), &["volume node affinity conflict", "match PersistentVolume's node affinity", "no available volume zone"]),
     (Clue::Says(MountTimeout), &["unmounted volumes="]),
 

@@ -66,75 +66,67 @@ pub fn read_output(text: &str, command: &Names, message: &mut Message) {
     }
 }
 
-/// What a command line does to machines, nodes, pods and folders.
+/// What a command line does to machines, nodes, pods, disks and folders.
 pub fn effects(line: &str, host: Option<&str>) -> Vec<Message> {
-    let mut effects = Vec::new();
-    for command in line.split([';', '|', '&']) {
-        let words = words(command);
-        let mut add = |sign: Sign, names: Names| {
-            effects.push(Message { signs: Signs::of(&[sign]), step: None, names })
-        };
-        let named = |name: &str| Some(name.into());
-        let operands = operands(&words);
-        let start = operands.iter().position(|word| !["sudo", "time"].contains(word)).unwrap_or(0);
-        match operands[start..] {
-            ["rm", ref paths @ ..] if words.iter().any(|word| is_recursive(word)) => {
-                for path in paths {
-                    let mut names = Names { node: host.map(Into::into), ..Names::default() };
-                    names::path(&mut names, path);
-                    if names.path.is_some() {
-                        add(RecursiveDelete, names);
-                    }
-                }
-            }
-            ["kubectl" | "oc" | "k", verb @ ("delete" | "taint"), kind, ref rest @ ..] => {
-                let (kind, targets) = kind
-                    .split_once('/')
-                    .map_or((kind, rest.to_vec()), |(kind, name)| (kind, vec![name]));
-                let out_of_service =
-                    rest.iter().any(|word| word.contains("out-of-service") && !word.ends_with('-'));
-                let namespace = words
-                    .windows(2)
-                    .find(|pair| ["-n", "--namespace"].contains(&pair[0]))
-                    .map(|pair| pair[1].into());
-                for target in
-                    targets.into_iter().filter(|target| !target.contains([':', '=', '$', '<']))
-                {
-                    match (verb, kind.split('.').next().unwrap_or(kind).trim_end_matches('s')) {
-                        ("delete", "machine" | "nodeclaim") => add(
-                            MachineDeleted,
-                            Names { machine: named(target), ..Names::default() },
-                        ),
-                        ("delete", "node" | "no") => {
-                            add(NodeRemoved, Names { node: named(target), ..Names::default() })
-                        }
-                        ("delete", "pod" | "po") if words.contains(&"--force") => {
-                            add(
-                                PodForceDeleted,
-                                Names {
-                                    pod: named(target),
-                                    namespace: namespace.clone(),
-                                    ..Names::default()
-                                },
-                            );
-                        }
-                        ("taint", _) if out_of_service => {
-                            add(OutOfServiceSet, Names { node: named(target), ..Names::default() })
-                        }
-                        _ => {}
-                    }
-                }
-            }
-            ["govc", "vm.destroy", machine, ..]
-            | ["openstack", "server", "delete", machine, ..]
-            | ["aws", "ec2", "terminate-instances", machine, ..]
-            | ["gcloud", "compute", "instances", "delete", machine, ..] => {
-                add(MachineDeleted, Names { machine: named(machine), ..Names::default() });
-            }
-            _ => {}
+    let done = line.split([';', '|', '&']).flat_map(|command| effects_of(&words(command), host));
+    done.map(|(sign, names)| Message { signs: Signs::of(&[sign]), step: None, names }).collect()
+}
+
+fn effects_of(words: &[&str], host: Option<&str>) -> Vec<(Sign, Names)> {
+    let operands = operands(words);
+    let start = operands.iter().position(|word| !["sudo", "time"].contains(word)).unwrap_or(0);
+    let mut names = Names::default();
+    match operands[start..] {
+        ["rm", ref paths @ ..] if words.iter().any(|word| is_recursive(word)) => {
+            let deleted = paths.iter().filter_map(|path| {
+                let mut names = Names { node: host.map(Into::into), ..Names::default() };
+                names::path(&mut names, path);
+                names.path.is_some().then_some((RecursiveDelete, names))
+            });
+            deleted.collect()
         }
+        ["kubectl" | "oc" | "k", "adm", verb, kind, ref rest @ ..] | ["kubectl" | "oc" | "k", verb, kind, ref rest @ ..] => {
+            let (kind, targets) = kind.split_once('/').map_or((kind, rest.to_vec()), |(kind, name)| (kind, vec![name]));
+            let kind = kind.split('.').next().unwrap_or(kind).trim_end_matches('s');
+            let targets = targets.into_iter().filter(|name| !name.contains([':', '=', '$', '<', '/']));
+            targets.filter_map(|name| kubectl(verb, kind, name, words)).collect()
+        }
+        ["govc", "vm.destroy", machine, ..]
+        | ["openstack", "server", "delete", machine, ..]
+        | ["aws", "ec2", "terminate-instances", machine, ..]
+        | ["gcloud", "compute", "instances", "delete", machine, ..] => {
+            set(&mut names.machine, machine);
+            vec![(MachineDeleted, names)]
+        }
+        ["aws", "ec2", "detach-volume", disk, ..]
+        | ["openstack", "server", "remove", "volume", _, disk, ..]
+        | ["nova", "volume-detach", _, disk, ..]
+        | ["hcloud", "volume", "detach", disk, ..] => {
+            set(&mut names.handle, disk);
+            vec![(DetachedByHand, names)]
+        }
+        _ => Vec::new(),
     }
-    effects
+}
+
+fn kubectl(verb: &str, kind: &str, name: &str, words: &[&str]) -> Option<(Sign, Names)> {
+    let mut names = Names::default();
+    let taint = words.iter().find(|word| word.contains("out-of-service"));
+    let (sign, slot) = match (verb, kind) {
+        ("delete", "machine" | "nodeclaim") => (MachineDeleted, &mut names.machine),
+        ("delete", "node" | "no") => (NodeRemoved, &mut names.node),
+        ("delete", "volumeattachment") => (DetachedByHand, &mut names.attachment),
+        ("delete", "pod" | "po") if words.contains(&"--force") => {
+            let flag = words.windows(2).find(|pair| ["-n", "--namespace"].contains(&pair[0]));
+            names.namespace = flag.map(|pair| pair[1].into());
+            (PodForceDeleted, &mut names.pod)
+        }
+        ("taint", _) if taint?.ends_with('-') => (OutOfServiceLifted, &mut names.node),
+        ("taint", _) => (OutOfServiceSet, &mut names.node),
+        _ => return None,
+    };
+    set(slot, name);
+    Some((sign, names))
 }
 
 fn is_recursive(flag: &str) -> bool {

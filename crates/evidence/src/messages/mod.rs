@@ -188,7 +188,7 @@ fn is_on_node(message: &Message) -> bool {
             MachineNotFound,
             Watcher,
             AffinityConflict,
-            AttachLimit,
+            NoFreeSlot,
             MultiAttach,
         ]),
     }

@@ -102,7 +102,7 @@ fn read_pod(pod: &Pod, origin: &Origin, facts: &mut Facts) {
     saw_meta(&pod.meta, facts);
     let Some(condition) = &pod.unschedulable else { return };
     saw([condition.since], facts);
-    if Reading::of(&condition.message).message.signs.any(&[AffinityConflict, AttachLimit]) {
+    if Reading::of(&condition.message).message.signs.any(&[AffinityConflict, NoFreeSlot]) {
         let Meta { namespace, name, uid, .. } = &pod.meta;
         let names = Names {
             namespace: some(namespace),
@@ -168,6 +168,8 @@ fn read_event(event: &Event, origin: &Origin, facts: &mut Facts) {
         ("Pulling" | "Pulled" | "Created" | "Started", "pod" | "") => {
             Some(Signs::of(&[Succeeded, ContainerStarted]))
         }
+        ("Killing", _) if text.starts_with("Stopping") => Some(Signs::of(&[Stopping])),
+        ("NodeVolumesDetached", _) => Some(Signs::of(&[MachineFreed])),
         ("FailedKillPod", _) => Some(Signs::of(&[KillFailed])),
         ("NodeNotReady", "node") => Some(Signs::of(&[NodeNotReady])),
         ("NodeReady", _) => Some(Signs::of(&[NodeReady])),

@@ -76,6 +76,7 @@ impl Reading {
         let hinted = |hint: Hint| hints & (1 << hint as u16) != 0;
         let Message { signs, step, names } = &mut self.message;
         let path = names.path.as_deref().unwrap_or_default();
+        let was_called = step.is_some();
         if step.is_none() && signs.any(&[NotMounted, UnmountBusy, MountRemains]) && !path.is_empty()
         {
             *step = Some(if names.pod_uid.is_some() { Step::Unpublish } else { Step::Unstage });
@@ -109,15 +110,19 @@ impl Reading {
             ),
             (
                 BackendInUse,
-                !was.any(&[MultiAttach, AttachLimit, DeviceInUse])
+                !was.any(&[MultiAttach, NoFreeSlot, DeviceInUse])
                     && (setting_up || at(&[Step::Attach]) || text.contains("rbd image")),
             ),
             (DeviceNotFound, setting_up),
-            (NotMounted, tearing_down && was.has(Failed)),
+            // An operator's own umount may well say so.
+(NotMounted, tearing_down && was.has(Failed) && (was_called || !text.starts_with("umount: "))),
             (BadSuperblock, !hinted(Hint::NeedsHelper)),
             (VolumeRecordLost, !was.has(DriverMissing)),
             (OrphanedPod, text.contains("rphaned pod")),
-            (AttachLimit, at(&[Step::Schedule, Step::Attach]) || step.is_none()),
+(FolderNotEmpty, was.has(OrphanedPod)),
+(StillWalking, was.has(OwnershipWalk)),
+(ServerBack, text.trim_end().ends_with(" OK")),
+            (NoFreeSlot, at(&[Step::Schedule, Step::Attach]) || step.is_none()),
             (DeadlineExceeded, step.is_some() && !was.has(MountTimeout)),
             (CallPending, step.is_some() || names.handle.is_some()),
             (
@@ -144,7 +149,7 @@ impl Reading {
                     || at(&[Step::Attach, Step::Inspect]) && names_a_lost_disk(text)),
             ),
             (
-                AttachLimit,
+                NoFreeSlot,
                 at(&[Step::Attach]) && hinted(Hint::Exhausted) && !hinted(Hint::Throttled),
             ),
             (RemoveHitMount, rm && !path.is_empty()),

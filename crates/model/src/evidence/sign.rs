@@ -41,6 +41,9 @@ signs! {
     ForcedOutOfService,
     PodForceDeleted,
     OutOfServiceSet,
+    OutOfServiceLifted,
+    /// Someone told the storage to detach a disk, or deleted its VolumeAttachment.
+    DetachedByHand,
     /// The kernel could not read or write a block device.
     DiskIoError,
     /// A mounted filesystem gave up: its journal aborted, or it shut down.
@@ -49,6 +52,8 @@ signs! {
     FilesystemError,
     /// The kernel saw a disk go away.
     DiskUnplugged,
+    /// The kernel mounted or unmounted a device's filesystem, which ends the story of its earlier errors.
+    Remounted,
     /// A client that has an RBD image open.
     Watcher,
     /// ext4's multiple mount protection saw another node.
@@ -64,6 +69,7 @@ signs! {
     StillReferenced,
     OrphanedPod,
     OrphanRemoved,
+    FolderNotEmpty,
     /// An unmount was refused, because something uses the mount.
     UnmountBusy,
     /// The folder is still a mount point after its unmount.
@@ -73,9 +79,12 @@ signs! {
     CallPending,
     TaskHung,
     ServerSilent,
+    ServerBack,
     DriverMissing,
     DriverRegistered,
     SubPathCleanup,
+    /// The kubelet began to stop a pod.
+    Stopping,
     KillFailed,
     /// The kubelet keeps a terminated pod until its volumes are unmounted.
     VolumesNotCleaned,
@@ -86,11 +95,13 @@ signs! {
     /// The storage says that another machine has the disk.
     BackendInUse,
     MachineAwaitsDetach,
+    /// A machine's deletion got past its wait for volumes.
+    MachineFreed,
     MachineNotFound,
     DeviceNotFound,
     /// The storage says that the disk is attached to nothing.
     DiskAvailable,
-    AttachLimit,
+    NoFreeSlot,
 
     FilesystemDamaged,
     BadSuperblock,
@@ -99,6 +110,8 @@ signs! {
     StillAttached,
     DeviceInUse,
     OwnershipWalk,
+    /// The walk has already taken long, or goes on.
+    StillWalking,
     AffinityConflict,
     /// The kubelet gave up waiting for a pod's volumes, without saying why.
     MountTimeout,

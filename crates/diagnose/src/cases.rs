@@ -1,0 +1,304 @@
+//! What the rules collect: one case for each cause, however many symptoms point at it.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+use jiff::SignedDuration;
+use unmoor_model::evidence::{Origin, Seen};
+use unmoor_model::objects::{Attachment, Node, Pod};
+
+use crate::world::{ClaimId, Clue, Mount, Patience, PodId, World, text};
+use crate::{Evidence, Fault, Note, NoteKind};
+
+/// More notes of one kind than this are counted, not listed.
+const NOTES_PER_KIND: usize = 25;
+
+pub struct Case<'w> {
+    pub fault: Fault,
+    /// The volume, pod or node that makes this one cause and not another.
+    pub anchor: String,
+    /// The cause in a sentence, in which `{volume}`, `{pod}`, `{node}`, `{driver}`, `{device}`, `{machine}` and
+    /// `{detail}` stand for what the case names.
+    pub cause: &'static str,
+    pub detail: String,
+    pub pods: Vec<PodId<'w>>,
+    pub claims: BTreeSet<ClaimId<'w>>,
+    pub volumes: BTreeSet<&'w str>,
+    /// The node at fault comes first.
+    pub nodes: Vec<&'w str>,
+    /// The node at fault is not known, so no command may name one.
+    pub culprit_unknown: bool,
+    pub attachments: BTreeSet<&'w str>,
+    pub machines: BTreeSet<&'w str>,
+    pub drivers: BTreeSet<&'w str>,
+    pub devices: BTreeSet<&'w str>,
+    pub paths: BTreeSet<String>,
+    pub evidence: Vec<Evidence>,
+    /// What the guard or the agent plans to do about it, or why it waits.
+    pub plans: Vec<String>,
+}
+
+pub fn insert<'w>(set: &mut BTreeSet<&'w str>, name: &'w str) {
+    if !name.is_empty() {
+        set.insert(name);
+    }
+}
+
+impl<'w> Case<'w> {
+    pub fn detail(&mut self, detail: impl Into<String>) -> &mut Self {
+        if self.detail.is_empty() {
+            self.detail = detail.into();
+        }
+        self
+    }
+
+    pub fn pod(&mut self, pod: PodId<'w>) -> &mut Self {
+        // Rules add one pod's symptoms together, and the finding removes the duplicates that are left.
+        match self.pods.iter_mut().rev().take(32).find(|known| known.is(pod)) {
+            Some(known) => known.fill_from(pod),
+            None if pod.is_known() => self.pods.push(pod),
+            None => {}
+        }
+        self
+    }
+
+    pub fn node(&mut self, node: &'w str) -> &mut Self {
+        if !node.is_empty() && !self.nodes.contains(&node) {
+            self.nodes.push(node);
+        }
+        self
+    }
+
+    pub fn volume(&mut self, volume: &'w str) -> &mut Self {
+        insert(&mut self.volumes, volume);
+        self
+    }
+
+    pub fn path(&mut self, path: &str) -> &mut Self {
+        if path.starts_with('/') {
+            self.paths.insert(path.to_owned());
+        }
+        self
+    }
+
+    pub fn cite(&mut self, origin: &Origin, text: impl Into<String>) -> &mut Self {
+        self.evidence.push(Evidence { source: origin.source.to_string(), line: origin.line, text: text.into(), seen: String::new() });
+        self
+    }
+
+    /// Quotes a clue, without taking on what it names.
+    pub fn quote(&mut self, clue: &Clue<'w>) -> &mut Self {
+        let (origin, words) = &clue.history.quote;
+        let span = clue.first.zip(clue.last).map(|(first, last)| last.duration_since(first)).filter(|span| span.as_secs() > 0);
+        let seen = match (clue.history.count, span) {
+            (0 | 1, _) => String::new(),
+            (count, None) => format!("{count} times"),
+            (count, Some(span)) => format!("{count} times in {}", brief(span)),
+        };
+        self.evidence.push(Evidence { source: origin.source.to_string(), line: origin.line, text: words.to_string(), seen });
+        self
+    }
+
+    pub fn clue(&mut self, clue: &Clue<'w>) -> &mut Self {
+        let names = clue.names;
+        insert(&mut self.attachments, text(&names.attachment));
+        insert(&mut self.machines, text(&names.machine));
+        insert(&mut self.drivers, text(&names.driver));
+        insert(&mut self.devices, clue.device());
+        self.claims.extend(names.claim.as_deref().map(|claim| (text(&names.namespace), claim)));
+        self.volume(clue.volume).pod(clue.pod).node(clue.node).path(clue.path()).quote(clue)
+    }
+
+    pub fn mount(&mut self, mount: &Mount<'w>) -> &mut Self {
+        let row = &mount.row.fact;
+        let root = row.root.as_deref().filter(|root| *root != "/").map(|root| format!("[{root}]")).unwrap_or_default();
+        insert(&mut self.devices, if mount.disk().is_some() { &row.source } else { "" });
+        self.cite(&mount.row.origin, format!("{}{root} on {}", row.source, row.target));
+        self.volume(mount.volume).pod(mount.pod).node(mount.node).path(&row.target)
+    }
+
+    pub fn pod_object(&mut self, pod: &'w Seen<Pod>, world: &World<'w>) -> &mut Self {
+        let id = PodId::of(pod);
+        let place = if pod.node.is_empty() { String::new() } else { format!(" on {}", pod.node) };
+        self.cite(&pod.origin, format!("pod {id} is {}{place}", crate::tree::pod_state(pod, world))).pod(id).node(&pod.fact.node)
+    }
+
+    pub fn node_object(&mut self, node: &'w Seen<Node>, world: &World<'w>) -> &mut Self {
+        self.cite(&node.origin, format!("node {} is {}", node.meta.name, crate::tree::node_state(node, world))).node(&node.fact.meta.name)
+    }
+
+    pub fn attachment(&mut self, seen: &'w Seen<Attachment>) -> &mut Self {
+        let Attachment { meta, driver, node, volume, .. } = &seen.fact;
+        insert(&mut self.attachments, &meta.name);
+        insert(&mut self.drivers, driver);
+        self.cite(&seen.origin, format!("the VolumeAttachment of {volume} to {node} is {}", crate::tree::attachment_state(seen)));
+        self.volume(volume).node(node)
+    }
+}
+
+/// A duration in its two largest units, as kubectl writes ages.
+pub fn brief(duration: SignedDuration) -> String {
+    let seconds = duration.as_secs().max(0);
+    let units = [(seconds / 86_400, 'd'), (seconds / 3600 % 24, 'h'), (seconds / 60 % 60, 'm'), (seconds % 60, 's')];
+    let shown = units.into_iter().skip_while(|(amount, unit)| *amount == 0 && *unit != 's').take(2);
+    shown.enumerate().filter(|(at, (amount, _))| *at == 0 || *amount > 0).map(|(_, (amount, unit))| format!("{amount}{unit}")).collect()
+}
+
+/// The first of these names that is known.
+pub fn first_known<const N: usize>(names: [&str; N]) -> &str {
+    names.into_iter().find(|name| !name.is_empty()).unwrap_or_default()
+}
+
+/// One case for each volume, or failing that for each pod or node.
+pub fn by_volume<'w>(clue: &Clue<'w>) -> &'w str {
+    first_known([clue.volume, text(&clue.names.attachment), clue.pod.uid, clue.pod.name, clue.node, clue.device()])
+}
+
+pub fn by_node<'w>(clue: &Clue<'w>) -> &'w str {
+    first_known([clue.node, text(&clue.names.machine), clue.pod.uid, clue.pod.name, clue.volume])
+}
+
+/// How messages of one kind become cases.
+#[derive(Clone, Copy)]
+pub struct Rule {
+    pub fault: Fault,
+    pub patience: Patience,
+    pub anchor: for<'w> fn(&Clue<'w>) -> &'w str,
+    pub cause: &'static str,
+}
+
+pub struct Cases<'a, 'w> {
+    pub world: &'a World<'w>,
+    open: BTreeMap<(Fault, String), Case<'w>>,
+    /// Notes that a case of the same fault and anchor makes needless.
+    lesser: BTreeMap<(Fault, String), Note>,
+    notes: Vec<Note>,
+}
+
+impl<'a, 'w> Cases<'a, 'w> {
+    pub fn new(world: &'a World<'w>) -> Self {
+        Self { world, open: BTreeMap::new(), lesser: BTreeMap::new(), notes: Vec::new() }
+    }
+
+    /// The case of this fault and anchor. The first rule to open it words its cause.
+    pub fn open(&mut self, fault: Fault, anchor: &str, cause: &'static str) -> &mut Case<'w> {
+        self.open.entry((fault, anchor.to_owned())).or_insert_with(|| Case {
+            fault,
+            anchor: anchor.to_owned(),
+            cause,
+            detail: String::new(),
+            pods: Vec::new(),
+            claims: BTreeSet::new(),
+            volumes: BTreeSet::new(),
+            nodes: Vec::new(),
+            culprit_unknown: false,
+            attachments: BTreeSet::new(),
+            machines: BTreeSet::new(),
+            drivers: BTreeSet::new(),
+            devices: BTreeSet::new(),
+            paths: BTreeSet::new(),
+            evidence: Vec::new(),
+            plans: Vec::new(),
+        })
+    }
+
+    pub fn get(&mut self, fault: Fault, anchor: &str) -> Option<&mut Case<'w>> {
+        self.open.get_mut(&(fault, anchor.to_owned()))
+    }
+
+    pub fn of(&mut self, fault: Fault) -> impl Iterator<Item = &mut Case<'w>> {
+        self.open.range_mut((fault, String::new())..).take_while(move |(key, _)| key.0 == fault).map(|(_, case)| case)
+    }
+
+    /// Every volume, pod name and pod UID that a case of one of these faults names.
+    pub fn explained(&self, by: impl Fn(Fault) -> bool) -> HashSet<&'w str> {
+        let cases = self.open.values().filter(|case| by(case.fault));
+        let names = cases.flat_map(|case| case.pods.iter().flat_map(|pod| [pod.name, pod.uid]).chain(case.volumes.iter().copied()));
+        names.filter(|name| !name.is_empty()).collect()
+    }
+
+    /// Whether the cases that name a pod of this name all mean another pod.
+    pub fn names_other_pod(&self, pod: PodId<'w>) -> bool {
+        !self.open.values().flat_map(|case| &case.pods).any(|known| known.is(pod))
+    }
+
+    /// Finds a case that a pod known only by name may belong to: one on its node whose pods are known
+    /// only by UID, or not at all. With one such pod on each side, they are the same.
+    pub fn adopt(&mut self, pod: PodId<'w>, node: &str, is_lone: bool) -> bool {
+        let blocks_teardown = |fault: Fault| fault.is_local_to_pod() || matches!(fault, Fault::DeadMount | Fault::HungCall);
+        let mut adopted = false;
+        for case in self.open.values_mut().filter(|case| blocks_teardown(case.fault) && case.fault != Fault::OrphanPodDir) {
+            if case.pods.iter().all(|known| known.name.is_empty()) && crate::world::agree(case.nodes.first().copied().unwrap_or_default(), node) {
+                match &mut case.pods[..] {
+                    [only] if is_lone => only.fill_from(pod),
+                    _ => case.pods.push(pod),
+                }
+                adopted = true;
+            }
+        }
+        adopted
+    }
+
+    /// Opens a case for each anchor whose failures have lasted and not healed, and notes the others.
+    pub fn judge(&mut self, rule: Rule, clues: impl IntoIterator<Item = &'a Clue<'w>>) {
+        self.judge_with(rule, clues, |_, _| {});
+    }
+
+    /// As [`Cases::judge`], and lets `more` add to the case for each clue.
+    pub fn judge_with(&mut self, rule: Rule, clues: impl IntoIterator<Item = &'a Clue<'w>>, mut more: impl FnMut(&mut Case<'w>, &Clue<'w>)) {
+        let mut groups: BTreeMap<&str, Vec<&Clue<'w>>> = BTreeMap::new();
+        for clue in clues {
+            match self.world.healed(clue, rule.patience) {
+                Some(why) => self.note_lesser(rule.fault, (rule.anchor)(clue), NoteKind::Healed, &format!("healed: {why}"), clue),
+                None => groups.entry((rule.anchor)(clue)).or_default().push(clue),
+            }
+        }
+        for (anchor, group) in groups {
+            if self.world.has_lasted(&group, rule.patience) || self.get(rule.fault, anchor).is_some() {
+                let case = self.open(rule.fault, anchor, rule.cause);
+                group.into_iter().for_each(|clue| more(case.clue(clue), clue));
+            } else {
+                self.note_lesser(rule.fault, anchor, NoteKind::Brief, "is too recent to be sure of, and may pass by itself", group[0]);
+            }
+        }
+    }
+
+    pub fn note_lesser(&mut self, fault: Fault, anchor: &str, kind: NoteKind, verdict: &str, clue: &Clue<'w>) {
+        let of = if anchor.is_empty() { String::new() } else { format!(" of {anchor}") };
+        let text = format!("{fault}{of} {verdict} ({}).", place(&clue.history.last.origin));
+        self.lesser.insert((fault, anchor.to_owned()), Note { kind, text });
+    }
+
+    pub fn note(&mut self, kind: NoteKind, text: String) {
+        self.notes.push(Note { kind, text });
+    }
+
+    pub fn finish(mut self) -> (Vec<Case<'w>>, Vec<Note>) {
+        self.notes.extend(self.lesser.into_iter().filter(|(key, _)| !self.open.contains_key(key)).map(|(_, note)| note));
+        self.notes.sort_by_key(|note| note.kind);
+        self.notes.dedup();
+        let mut notes = Vec::new();
+        for group in self.notes.chunk_by(|a, b| a.kind == b.kind) {
+            notes.extend(group.iter().take(NOTES_PER_KIND).cloned());
+            if let Some(more @ 1..) = group.len().checked_sub(NOTES_PER_KIND) {
+                notes.push(Note { kind: group[0].kind, text: format!("{more} more like these.") });
+            }
+        }
+        (self.open.into_values().collect(), notes)
+    }
+}
+
+pub fn place(origin: &Origin) -> String {
+    if origin.line == 0 { origin.source.to_string() } else { format!("{}:{}", origin.source, origin.line) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations_keep_their_two_largest_units() {
+        for (seconds, text) in [(0, "0s"), (-5, "0s"), (59, "59s"), (300, "5m"), (3725, "1h2m"), (86_460, "1d"), (295_200, "3d10h")] {
+            assert_eq!(brief(SignedDuration::from_secs(seconds)), text);
+        }
+    }
+}

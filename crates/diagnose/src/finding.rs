@@ -1,0 +1,223 @@
+//! A finished finding: a case, with everything that it concerns and what to do about it.
+
+use std::collections::{BTreeSet, HashSet};
+
+use serde::Serialize;
+use unmoor_model::evidence::Sign;
+use unmoor_model::kubelet::handle_hash;
+
+use crate::cases::{Case, insert};
+use crate::remedy::Blanks;
+use crate::world::{PodId, World};
+use crate::{Block, Branch, Fault, Page, tree};
+
+/// More lines of evidence than this add nothing.
+const MAX_EVIDENCE: usize = 12;
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Finding {
+    /// The same in every run, for as long as the cause stays.
+    pub id: String,
+    pub fault: Fault,
+    pub summary: String,
+    pub subjects: Vec<Subject>,
+    pub evidence: Vec<Evidence>,
+    /// `steps` as plain text, with the commands indented.
+    pub remedy: String,
+    /// The tempting step that loses data.
+    pub avoid: String,
+    /// Commands whose output would make it sure.
+    pub missing: Vec<String>,
+    #[serde(skip)]
+    pub steps: Vec<Block>,
+    #[serde(skip)]
+    pub tree: Vec<Branch>,
+}
+
+/// A part that is unknown, or that the kind does not have, is empty.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Subject {
+    pub kind: String,
+    pub namespace: String,
+    pub name: String,
+    pub uid: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Evidence {
+    pub source: String,
+    /// 0 where the source has no lines.
+    pub line: u64,
+    pub text: String,
+    /// How often a message repeated, in words.
+    #[serde(skip)]
+    pub seen: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Note {
+    pub kind: NoteKind,
+    pub text: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum NoteKind {
+    /// Something is wrong, and the evidence does not show which fault it is.
+    Unclear,
+    /// Too recent to tell from normal work.
+    Brief,
+    /// Something that would spoil a failover or lose a disk.
+    Risk,
+    Healed,
+    /// A source that could not be read, or only in part.
+    Input,
+}
+
+impl Finding {
+    pub(crate) fn of<'w>(mut case: Case<'w>, world: &World<'w>) -> Self {
+        // The sentence and the commands name what is at fault; the subjects add all that it affects.
+        follow_down(&mut case, world);
+        let blanks = Blanks::of(&case, world);
+        let summary = blanks.sentence(case.cause);
+        follow_up(&mut case, world);
+        let blanks = blanks.or(Blanks::of(&case, world));
+
+        let page = Page::of(case.fault);
+        let mut steps: Vec<Block> = case.plans.iter().take(MAX_EVIDENCE).cloned().map(Block::Plan).collect();
+        for block in page.remedy {
+            match block {
+                Block::Command(command) => steps.extend(blanks.commands(&command).into_iter().map(Block::Command)),
+                text => steps.push(text),
+            }
+        }
+        let lines = steps.iter().map(|block| match block {
+            Block::Text(text) | Block::Plan(text) => text.clone(),
+            Block::Command(command) => format!("    {command}"),
+        });
+        let wanted = page.to_be_sure.iter().filter(|command| !is_in_evidence(command, &case, world));
+        let mut cited = HashSet::new();
+        case.evidence.retain(|item| cited.insert((item.source.clone(), item.line, item.text.clone())));
+        case.evidence.truncate(MAX_EVIDENCE);
+        Self {
+            id: format!("{}-{}", case.fault, &handle_hash(&case.anchor)[..8]),
+            fault: case.fault,
+            summary,
+            subjects: subjects(&case, world),
+            remedy: lines.collect::<Vec<_>>().join("\n"),
+            avoid: page.avoid,
+            missing: wanted.flat_map(|command| blanks.commands(command)).collect(),
+            steps,
+            tree: tree::grow(&case, world),
+            evidence: case.evidence,
+        }
+    }
+}
+
+/// From pods to their claims, volumes and nodes, where the rule named none of those.
+fn follow_down<'w>(case: &mut Case<'w>, world: &World<'w>) {
+    let mut seen = BTreeSet::new();
+    case.pods = case.pods.iter().map(|pod| world.complete(*pod)).filter(|pod| seen.insert(*pod)).collect();
+    let named_none = case.volumes.is_empty() && case.claims.is_empty();
+    for id in case.pods.clone() {
+        let pod = world.pod(id);
+        if let Some(pod) = pod {
+            case.node(&pod.fact.node);
+        }
+        let claims = pod.into_iter().flat_map(|pod| pod.fact.claims.iter().map(|claim| (id.namespace, claim.as_str())));
+        if named_none {
+            case.claims.extend(claims);
+            let mounted = world.about_pod(id).filter(|clue| !world.is_diskless(clue.path())).map(|clue| clue.volume);
+            mounted.for_each(|volume| insert(&mut case.volumes, volume));
+        } else if let ([claim], [volume]) = (&claims.collect::<Vec<_>>()[..], &Vec::from_iter(&case.volumes)[..])
+            && world.claim_of(volume).is_none()
+            && world.volume_of(*claim).is_none()
+        {
+            case.claims.insert(*claim);
+        }
+    }
+    case.volumes.extend(case.claims.iter().filter_map(|claim| world.volume_of(*claim)));
+    for volume in case.volumes.clone() {
+        if let Some(claim) = world.claim_of(volume) {
+            case.claims.retain(|known| known.1 != claim.1 || !known.0.is_empty());
+            case.claims.insert(claim);
+        }
+        insert(&mut case.drivers, world.driver(volume));
+    }
+}
+
+/// From volumes to the pods that use or wait for them, and the nodes that have them.
+fn follow_up<'w>(case: &mut Case<'w>, world: &World<'w>) {
+    let is_local = case.fault.is_local_to_pod() && !case.pods.is_empty();
+    for claim in case.claims.clone() {
+        for &id in world.users_of_claim(claim) {
+            let waits = world.pod(id).is_some_and(|pod| pod.phase == "Pending");
+            if !is_local || waits {
+                case.pod(id);
+            }
+        }
+    }
+    for volume in case.volumes.clone() {
+        let waiting = world.about(volume).filter(|clue| clue.has(Sign::MultiAttach) && !clue.has(Sign::Succeeded));
+        for clue in waiting.filter(|clue| world.healed(clue, crate::world::Patience::Time).is_none()) {
+            case.pod(clue.pod).node(clue.node);
+        }
+        if case.pods.is_empty() {
+            let latest = world.about(volume).filter(|clue| clue.pod.is_known()).max_by_key(|clue| clue.last);
+            let mounted = world.mounts.iter().filter(|mount| mount.volume == volume).map(|mount| (mount.pod, mount.node));
+            for (pod, node) in latest.map(|clue| (clue.pod, clue.node)).into_iter().chain(mounted) {
+                case.pod(pod).node(node);
+            }
+        }
+        for attachment in world.attachments(volume) {
+            if !is_local || case.nodes.is_empty() || case.nodes.contains(&attachment.node.as_str()) {
+                case.attachments.insert(&attachment.fact.meta.name);
+                case.node(&attachment.fact.node);
+            }
+        }
+    }
+    for pod in case.pods.clone().into_iter().filter_map(|id| world.pod(id)) {
+        case.node(&pod.fact.node);
+    }
+}
+
+fn subjects<'w>(case: &Case<'w>, world: &World<'w>) -> Vec<Subject> {
+    let subject = |kind: &str, namespace: &str, name: &str, uid: Option<&String>| Subject {
+        kind: kind.into(),
+        namespace: namespace.into(),
+        name: name.into(),
+        uid: uid.cloned().unwrap_or_default(),
+    };
+    let pods: BTreeSet<PodId<'_>> = case.pods.iter().copied().collect();
+    let mut subjects: Vec<Subject> = pods.iter().map(|pod| subject("Pod", pod.namespace, pod.name, Some(&pod.uid.into()))).collect();
+    for &claim in &case.claims {
+        subjects.push(subject("PersistentVolumeClaim", claim.0, claim.1, world.claim(claim).map(|claim| &claim.meta.uid)));
+    }
+    for &volume in &case.volumes {
+        let handle = world.aliases.disk(volume).handle;
+        if world.is_persistent_volume(volume) {
+            subjects.push(subject("PersistentVolume", "", volume, world.volume(volume).map(|volume| &volume.meta.uid)));
+        }
+        if !handle.is_empty() && (handle != volume || !world.is_persistent_volume(volume)) {
+            subjects.push(subject("Disk", "", handle, None));
+        }
+    }
+    let objects = world.objects;
+    subjects.extend(case.attachments.iter().map(|name| subject("VolumeAttachment", "", name, objects.attachments.get("", name).map(|it| &it.meta.uid))));
+    subjects.extend(case.nodes.iter().map(|name| subject("Node", "", name, world.node(name).map(|node| &node.meta.uid))));
+    for name in &case.machines {
+        let meta = objects.machines.get("", name).map(|machine| &machine.meta);
+        subjects.push(subject("Machine", meta.map_or("", |meta| &meta.namespace), name, meta.map(|meta| &meta.uid)));
+    }
+    subjects
+}
+
+/// Whether the evidence already holds what a command would show.
+fn is_in_evidence(command: &str, case: &Case<'_>, world: &World<'_>) -> bool {
+    let node = case.nodes.first().copied().unwrap_or_default();
+    if command.starts_with("kubectl get") && !command.contains("--raw") {
+        return world.facts.whole_cluster;
+    }
+    let has_mounts = || world.facts.mount_tables.iter().any(|table| table.complete && table.node.as_deref().map(|name| world.aliases.node(name)) == Some(node));
+    command.starts_with("findmnt") && (world.report(node).is_some() || has_mounts())
+}

@@ -1,0 +1,176 @@
+//! Fills a case's names into its sentence and into the commands of its fault's page.
+
+use std::collections::BTreeMap;
+
+use unmoor_model::kubelet::{CSI_PLUGIN, DEFAULT_ROOT};
+
+use crate::cases::Case;
+use crate::world::World;
+
+/// A command is repeated for this many pods, paths or volumes at most.
+const MAX_REPEATS: usize = 5;
+/// A sentence lists this many names of a kind, and counts the rest.
+const MAX_LISTED: usize = 3;
+
+/// The values of each blank. Blanks that belong together, such as a pod and its namespace, line up.
+pub struct Blanks {
+    commands: BTreeMap<&'static str, Vec<String>>,
+    sentence: BTreeMap<&'static str, String>,
+}
+
+impl Blanks {
+    pub fn of<'w>(case: &Case<'w>, world: &World<'w>) -> Self {
+        fn owned<'a>(names: impl IntoIterator<Item = &'a str>) -> Vec<String> {
+            names.into_iter().map(str::to_owned).collect()
+        }
+        let named = || case.pods.iter().filter(|pod| !pod.name.is_empty());
+        let volumes = || case.volumes.iter().copied().filter(|volume| world.is_persistent_volume(volume));
+        let handles = case.volumes.iter().map(|volume| world.aliases.disk(volume).handle).filter(|handle| !handle.is_empty());
+        let devices = case.devices.iter().map(|name| if name.starts_with('/') { name.to_string() } else { format!("/dev/{name}") });
+        let mut paths: Vec<String> = case.paths.iter().map(|path| mount_point(path).into_owned()).collect();
+        paths.dedup();
+        if paths.is_empty() {
+            let pairs = case.pods.iter().filter(|pod| !pod.uid.is_empty()).flat_map(|pod| volumes().map(|volume| (pod.uid, volume)));
+            paths.extend(pairs.take(MAX_REPEATS).map(|(uid, volume)| format!("{DEFAULT_ROOT}/pods/{uid}/volumes/{CSI_PLUGIN}/{volume}/mount")));
+        }
+        let root = paths.iter().find_map(|path| path.rfind("/pods/").or(path.find("/plugins/kubernetes.io/")).map(|at| &path[..at]));
+        let folders = case.pods.iter().filter(|pod| !pod.uid.is_empty()).map(|pod| format!("{}/pods/{}", root.unwrap_or(DEFAULT_ROOT), pod.uid));
+        let commands = BTreeMap::from([
+            ("pod", owned(named().map(|pod| pod.name))),
+            ("namespace", owned(named().map(|pod| pod.namespace))),
+            ("uid", owned(case.pods.iter().map(|pod| pod.uid).filter(|uid| !uid.is_empty()))),
+            ("pod-folder", folders.collect()),
+            ("deployment", owned(named().take(1).filter_map(|pod| deployment_of(pod.name)))),
+            ("claim", owned(case.claims.iter().map(|claim| claim.1))),
+            ("claim-namespace", owned(case.claims.iter().map(|claim| claim.0))),
+            ("volume", owned(volumes())),
+            ("handle", owned(handles)),
+            ("attachment", owned(case.attachments.iter().copied())),
+            ("node", owned(case.nodes.iter().copied().take(usize::from(!case.culprit_unknown)))),
+            ("machine", owned(case.machines.iter().copied())),
+            ("driver", owned(case.drivers.iter().copied())),
+            ("device", devices.collect()),
+            ("path", paths.clone()),
+        ]);
+        let shown = case.volumes.iter().filter(|volume| world.is_persistent_volume(volume) || !world.aliases.disk(volume).handle.is_empty());
+        let claims = case.claims.iter().map(|claim| claim.1);
+        let volume = if case.volumes.is_empty() && !case.claims.is_empty() { list("claim", claims, "") } else { list("volume", shown, "a volume") };
+        let sentence = BTreeMap::from([
+            ("volume", volume),
+            ("pod", list("pod", &case.pods, "a pod")),
+            ("node", list("node", case.nodes.iter().take(1), "the node")),
+            ("nodes", list("node", &case.nodes, "two nodes")),
+            ("driver", list("driver", &case.drivers, "the driver")),
+            ("device", list("device", &case.devices, "a device")),
+            ("machine", list("machine", &case.machines, "a machine")),
+            ("detail", case.detail.clone()),
+        ]);
+        Self { commands, sentence }
+    }
+
+    /// Takes from `other` the blanks that have no value here.
+    pub fn or(mut self, other: Self) -> Self {
+        for (blank, values) in other.commands {
+            if self.commands.get(blank).is_none_or(Vec::is_empty) {
+                self.commands.insert(blank, values);
+            }
+        }
+        self
+    }
+
+    pub fn sentence(&self, template: &str) -> String {
+        let mut text = fill(template, ['{', '}'], |blank| self.sentence.get(blank).cloned());
+        if let Some(first) = text.get_mut(..1) {
+            first.make_ascii_uppercase();
+        }
+        text
+    }
+
+    /// The command once for each value. A blank with no safe value becomes its name in capitals.
+    pub fn commands(&self, template: &str) -> Vec<String> {
+        let used = self.commands.iter().filter(|(blank, _)| template.contains(&format!("<{blank}>")));
+        let repeats = used.map(|(_, values)| values.len()).max().unwrap_or(1).clamp(1, MAX_REPEATS);
+        let mut commands: Vec<String> = Vec::new();
+        for at in 0..repeats {
+            let command = fill(template, ['<', '>'], |blank| {
+                let values = self.commands.get(blank)?;
+                let word = values.get(at).or(values.first()).and_then(|value| shell_word(value));
+                Some(word.unwrap_or_else(|| blank.to_uppercase().replace('-', "_")))
+            });
+            if !commands.contains(&command) {
+                commands.push(command);
+            }
+        }
+        commands
+    }
+}
+
+/// Replaces each blank in one pass, so that no value is read as a template.
+fn fill(template: &str, [open, close]: [char; 2], value: impl Fn(&str) -> Option<String>) -> String {
+    let mut parts = template.split(open);
+    let mut text = parts.next().unwrap_or_default().to_owned();
+    for part in parts {
+        match part.split_once(close).and_then(|(blank, rest)| Some((value(blank)?, rest))) {
+            Some((value, rest)) => text.extend([&value, rest]),
+            None => text.extend([&open.to_string(), part]),
+        }
+    }
+    text
+}
+
+/// A name from evidence as one word of a shell command, unless it could pass for an option or leave its folder.
+fn shell_word(value: &str) -> Option<String> {
+    if value.is_empty() || value.starts_with('-') || !value.bytes().all(|byte| (b' '..=b'~').contains(&byte)) || value.split('/').any(|part| part == "..") {
+        return None;
+    }
+    let is_plain = !value.starts_with('~') && value.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"/._~-".contains(&byte));
+    if is_plain { Some(value.to_owned()) } else { shlex::try_quote(value).ok().map(Into::into) }
+}
+
+/// The mount point that a path in a CSI volume's folder belongs to.
+fn mount_point(path: &str) -> std::borrow::Cow<'_, str> {
+    let Some(start) = path.find(CSI_PLUGIN).map(|at| at + CSI_PLUGIN.len() + 1).filter(|_| !path.contains("/volumeDevices/")) else {
+        return path.into();
+    };
+    let folder = path.get(start..).and_then(|rest| rest.find('/')).map_or(path, |length| &path[..start + length]);
+    format!("{folder}/mount").into()
+}
+
+/// The Deployment of a pod named `web-5d84b7c9f6-h8wlk`.
+pub fn deployment_of(pod: &str) -> Option<&str> {
+    let (replica_set, suffix) = pod.rsplit_once('-')?;
+    let (deployment, hash) = replica_set.rsplit_once('-')?;
+    (suffix.len() == 5 && (5..=10).contains(&hash.len())).then_some(deployment)
+}
+
+pub fn list(noun: &str, names: impl IntoIterator<Item = impl ToString>, none: &str) -> String {
+    let mut names = names.into_iter();
+    let shown: Vec<String> = names.by_ref().take(MAX_LISTED).map(|name| name.to_string()).collect();
+    match (&shown[..], names.count()) {
+        ([], _) => none.to_owned(),
+        ([only], _) => format!("{noun} {only}"),
+        ([first @ .., last], 0) => format!("{noun}s {} and {last}", first.join(", ")),
+        (all, more) => format!("{noun}s {} and {more} more", all.join(", ")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_stays_one_word_and_never_an_option() {
+        for name in ["db-0", "a b", "$(reboot)", "x;y", "it's", "`id`", "~root", "[ds] a.vmdk", "<node>", "a\\b", "!x"] {
+            assert_eq!(shlex::split(&shell_word(name).unwrap()).unwrap(), [name]);
+        }
+        for name in ["", "--all", "a\nreboot", "\u{1b}[2J", "/var/lib/../..", "a\u{202e}b"] {
+            assert_eq!(shell_word(name), None, "{name:?}");
+        }
+    }
+
+    #[test]
+    fn a_value_is_not_read_as_a_template() {
+        let value = |blank: &str| (blank == "a").then(|| "<a>".to_owned());
+        assert_eq!(fill("x <a> < <b> <a>", ['<', '>'], value), "x <a> < <b> <a>");
+    }
+}

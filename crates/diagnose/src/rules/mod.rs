@@ -1,0 +1,45 @@
+//! The rules, one file per family of faults. The order matters: vague symptoms are left for last, and
+//! count only where no earlier rule has explained their pod or volume.
+
+mod agent;
+mod attach;
+mod data_loss;
+mod identity;
+mod kernel;
+mod mount;
+mod nodes;
+mod readiness;
+mod teardown;
+mod unexplained;
+
+use crate::cases::Cases;
+use crate::world::World;
+use crate::{Fault, NoteKind};
+
+pub fn run<'a, 'w>(world: &'a World<'w>) -> Cases<'a, 'w> {
+    let mut cases = Cases::new(world);
+    identity::run(&mut cases);
+    data_loss::run(&mut cases);
+    teardown::run(&mut cases);
+    mount::run(&mut cases);
+    nodes::run(&mut cases);
+    attach::run(&mut cases);
+    kernel::run(&mut cases);
+    agent::run(&mut cases);
+    teardown::hung_calls(&mut cases);
+    attach::waits_for_detach(&mut cases);
+    unexplained::run(&mut cases);
+    readiness::run(&mut cases);
+    for note in &world.facts.notes {
+        cases.note(NoteKind::Input, format!("{} {}", note.source, note.text));
+    }
+    if let dropped @ 1.. = world.facts.symptoms.dropped {
+        cases.note(NoteKind::Input, format!("{dropped} messages were left out, as the evidence has too many distinct ones. Give it in parts."));
+    }
+    cases
+}
+
+/// Whether a fault keeps pods from starting or ending, and so accounts for a vaguer symptom.
+fn blocks_pods(fault: Fault) -> bool {
+    fault != Fault::DeleteBlocked
+}

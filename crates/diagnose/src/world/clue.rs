@@ -1,0 +1,82 @@
+//! A symptom with its names resolved and its times placed.
+
+use std::cmp::Ordering;
+
+use jiff::{SignedDuration, Timestamp};
+use unmoor_model::evidence::{History, Names, Origin, Sighting, Sign, Signs, Step, When};
+
+use super::{PodId, agree};
+
+pub struct Clue<'w> {
+    pub signs: Signs,
+    pub step: Option<Step>,
+    pub names: &'w Names,
+    pub history: &'w History,
+    /// Empty if unknown, as is `node`.
+    pub volume: &'w str,
+    pub pod: PodId<'w>,
+    pub node: &'w str,
+    pub first: Option<Timestamp>,
+    pub last: Option<Timestamp>,
+}
+
+impl<'w> Clue<'w> {
+    pub fn has(&self, sign: Sign) -> bool {
+        self.signs.has(sign)
+    }
+
+    pub fn at(&self, steps: &[Step]) -> bool {
+        self.step.is_some_and(|step| steps.contains(&step))
+    }
+
+    pub fn path(&self) -> &'w str {
+        self.names.path.as_deref().unwrap_or_default()
+    }
+
+    pub fn device(&self) -> &'w str {
+        self.names.device.as_deref().unwrap_or_default()
+    }
+
+    pub fn holders(&self) -> impl Iterator<Item = &'w str> + use<'w> {
+        self.names.holders.iter().map(|holder| &**holder)
+    }
+
+    pub fn may_share_node(&self, other: &Clue<'_>) -> bool {
+        agree(self.node, other.node)
+    }
+
+    /// Whether its last sighting came after the other's last.
+    pub fn outlasts(&self, other: &Clue<'_>) -> bool {
+        order((self.last, &self.history.last), (other.last, &other.history.last)) == Some(Ordering::Greater)
+    }
+
+    /// Whether its first sighting came more than `margin` before the other's last.
+    pub fn precedes(&self, other: &Clue<'_>, margin: SignedDuration) -> bool {
+        let first = self.first.and_then(|time| time.checked_add(margin).ok());
+        order((first, &self.history.first), (other.last, &other.history.last)) == Some(Ordering::Less)
+    }
+
+    /// Whether the two were seen within `reach` of each other, or their times do not say.
+    pub fn is_near(&self, other: &Clue<'_>, reach: SignedDuration) -> bool {
+        let gap = |from: Option<Timestamp>, to: Option<Timestamp>| Some(to?.duration_since(from?));
+        [gap(self.last, other.first), gap(other.last, self.first)].into_iter().flatten().all(|gap| gap <= reach)
+    }
+
+    /// Whether it stands further down the same file than `origin`.
+    pub fn is_below(&self, origin: &Origin) -> bool {
+        let own = &self.history.last.origin;
+        own.source == origin.source && own.line > origin.line
+    }
+}
+
+/// By time where both have one, and else by their places in one file.
+fn order(a: (Option<Timestamp>, &Sighting), b: (Option<Timestamp>, &Sighting)) -> Option<Ordering> {
+    let by_line = (a.1.origin.source == b.1.origin.source).then(|| a.1.origin.line.cmp(&b.1.origin.line));
+    match (a.0.zip(b.0), a.1.when.zip(b.1.when)) {
+        (Some((a, b)), _) if a != b => Some(a.cmp(&b)),
+        (_, Some((When::Uptime(a), When::Uptime(b)))) if by_line.is_none() => Some(a.cmp(&b)),
+        // Ages are rounded, and an event's time has whole seconds: a tie goes to the one that was asked about.
+        (Some(_), _) => by_line.or(Some(Ordering::Greater)),
+        (None, _) => by_line,
+    }
+}

@@ -1,0 +1,308 @@
+//! The facts, indexed so that a rule can go from any of pod, claim, volume, attachment and node to the others.
+
+mod aliases;
+mod clue;
+mod course;
+mod mounts;
+mod objects;
+
+use std::collections::HashMap;
+
+use jiff::{SignedDuration, Timestamp};
+use unmoor_model::evidence::{AgentReport, Clock, Facts, History, Kind, Message, Seen, Sign, Step};
+use unmoor_model::objects::{Attachment, Claim, Meta, Node, Pod, Volume, VolumeSource};
+
+pub use self::aliases::{Aliases, PodId, text};
+pub use self::clue::Clue;
+pub use self::course::Patience;
+pub use self::mounts::{Mount, Place, is_whole_data_disk, kernel_name};
+use self::objects::ByName;
+pub use self::objects::Objects;
+use crate::Focus;
+
+/// Whether two names are the same, or one is unknown.
+pub fn agree(a: &str, b: &str) -> bool {
+    a.is_empty() || b.is_empty() || a == b
+}
+
+/// A claim's namespace and name.
+pub type ClaimId<'w> = (&'w str, &'w str);
+
+pub struct World<'w> {
+    pub facts: &'w Facts,
+    pub objects: &'w Objects<'w>,
+    pub aliases: Aliases<'w>,
+    pub now: Timestamp,
+    pub stuck_after: SignedDuration,
+    /// In the order in which they stand in the evidence.
+    pub clues: Vec<Clue<'w>>,
+    pub mounts: Vec<Mount<'w>>,
+    pods_by_uid: HashMap<&'w str, &'w Seen<Pod>>,
+    users: ByName<'w, Vec<PodId<'w>>>,
+    volume_of_claim: ByName<'w, &'w str>,
+    claim_of_volume: HashMap<&'w str, ClaimId<'w>>,
+    attachments: HashMap<&'w str, Vec<&'w Seen<Attachment>>>,
+    reports: HashMap<&'w str, &'w Seen<AgentReport>>,
+    /// Positions in `clues`, by volume, by pod name and by pod UID.
+    clues_by_name: HashMap<&'w str, Vec<usize>>,
+    clues_by_sign: HashMap<Sign, Vec<usize>>,
+}
+
+impl<'w> World<'w> {
+    pub fn new(facts: &'w Facts, objects: &'w Objects<'w>, now: Timestamp, stuck_after: SignedDuration) -> Self {
+        let mut symptoms: Vec<(&Message, &History)> = facts.symptoms.iter().collect();
+        symptoms.sort_unstable_by_key(|(message, history)| (&history.quote.0, *message));
+        let messages: Vec<&Message> = symptoms.iter().map(|(message, _)| *message).collect();
+        let mut world = Self {
+            facts,
+            objects,
+            aliases: Aliases::learn(facts, objects, &messages),
+            now,
+            stuck_after,
+            clues: Vec::new(),
+            mounts: Vec::new(),
+            pods_by_uid: objects.pods.iter().map(|pod| (pod.meta.uid.as_str(), pod)).filter(|(uid, _)| !uid.is_empty()).collect(),
+            users: ByName::default(),
+            volume_of_claim: ByName::default(),
+            claim_of_volume: HashMap::new(),
+            attachments: HashMap::new(),
+            reports: facts.reports.iter().map(|seen| (seen.node.as_str(), seen)).collect(),
+            clues_by_name: HashMap::new(),
+            clues_by_sign: HashMap::new(),
+        };
+        world.link_objects();
+        world.clues = symptoms.into_iter().map(|(message, history)| world.resolve(message, history)).collect();
+        world.index_clues();
+        world.mounts = mounts::read(&world);
+        world
+    }
+
+    fn link_objects(&mut self) {
+        let objects = self.objects;
+        let bound = objects.claims.iter().map(|claim| (&claim.meta.namespace, &claim.meta.name, &claim.volume));
+        // A released volume still names the claim that it had.
+        let held = objects.volumes.iter().filter(|volume| volume.phase != "Released");
+        let held = held.filter_map(|volume| volume.claim.as_ref().map(|claim| (&claim.namespace, &claim.name, &volume.meta.name)));
+        for (namespace, claim, volume) in bound.chain(held).filter(|(.., volume)| !volume.is_empty()) {
+            self.volume_of_claim.entry(namespace, claim, || volume);
+            let known = self.claim_of_volume.entry(volume).or_insert((namespace, claim));
+            if known.0.is_empty() {
+                known.0 = namespace;
+            }
+        }
+        for pod in objects.pods.iter() {
+            for claim in &pod.claims {
+                self.users.entry(&pod.meta.namespace, claim, Vec::new).push(PodId::of(pod));
+            }
+        }
+        for (namespace, claim, name) in &self.facts.claim_users {
+            let pod = self.complete(PodId { namespace, name, uid: "" });
+            let users = self.users.entry(namespace, claim, Vec::new);
+            if !users.iter().any(|known| known.is(pod)) {
+                users.push(pod);
+            }
+        }
+        for attachment in objects.attachments.iter().filter(|attachment| !attachment.volume.is_empty()) {
+            self.attachments.entry(&attachment.volume).or_default().push(attachment);
+        }
+    }
+
+    fn resolve(&self, message: &'w Message, history: &'w History) -> Clue<'w> {
+        let names = &message.names;
+        let attachment = names.attachment.as_ref().and_then(|name| self.objects.attachments.get("", name));
+        let pod = self.complete(PodId { namespace: text(&names.namespace), name: text(&names.pod), uid: text(&names.pod_uid) });
+        let volume = (names.volume.as_deref().or(names.handle.as_deref()).map(|name| self.aliases.volume(name)))
+            .or_else(|| names.staging_hash.as_deref().map(|hash| self.aliases.staged_volume(hash)))
+            .or(attachment.map(|attachment| attachment.volume.as_str()))
+            .or_else(|| self.volume_of((text(&names.namespace), names.claim.as_deref()?)));
+        let of_pod = || self.pod(pod).filter(|_| message.step != Some(Step::Detach)).map(|pod| pod.node.as_str());
+        let node = names.node.as_deref().or(attachment.map(|attachment| attachment.node.as_str())).or_else(of_pod);
+        let place = |when| Clock::place(when, self.now);
+        Clue {
+            signs: message.signs,
+            step: message.step,
+            names,
+            history,
+            volume: volume.unwrap_or_default(),
+            pod,
+            node: self.aliases.node(node.unwrap_or_default()),
+            first: history.first.when.and_then(place),
+            last: history.last.when.and_then(place),
+        }
+    }
+
+    fn index_clues(&mut self) {
+        for (at, clue) in self.clues.iter().enumerate() {
+            for name in [clue.volume, clue.pod.name, clue.pod.uid, text(&clue.names.attachment)] {
+                if !name.is_empty() {
+                    self.clues_by_name.entry(name).or_default().push(at);
+                }
+            }
+            for &sign in Sign::ALL.iter().filter(|sign| clue.has(**sign)) {
+                self.clues_by_sign.entry(sign).or_default().push(at);
+            }
+        }
+        // An event names its pod, and only the scheduler's names the node and the namespace too.
+        for at in 0..self.clues.len() {
+            let clue = &self.clues[at];
+            if clue.pod.name.is_empty() || !clue.node.is_empty() && !clue.pod.namespace.is_empty() {
+                continue;
+            }
+            let placed = self.about(clue.pod.name).take(64).filter(|other| other.at(&[Step::Schedule]) && other.has(Sign::Succeeded));
+            let placed = placed.filter(|other| other.pod.is(clue.pod)).max_by_key(|other| other.last);
+            if let Some((pod, node)) = placed.map(|other| (other.pod, other.node)) {
+                let clue = &mut self.clues[at];
+                clue.pod.fill_from(pod);
+                if clue.node.is_empty() && clue.step.is_none_or(|step| step != Step::Schedule && !step.is_teardown()) {
+                    clue.node = node;
+                }
+            }
+        }
+    }
+
+    pub fn with(&self, sign: Sign) -> impl Iterator<Item = &Clue<'w>> + Clone + use<'_, 'w> {
+        self.clues_by_sign.get(&sign).into_iter().flatten().map(|at| &self.clues[*at])
+    }
+
+    pub fn with_any(&self, signs: &[Sign]) -> Vec<&Clue<'w>> {
+        let mut positions: Vec<usize> = signs.iter().filter_map(|sign| self.clues_by_sign.get(sign)).flatten().copied().collect();
+        positions.sort_unstable();
+        positions.dedup();
+        positions.into_iter().map(|at| &self.clues[at]).collect()
+    }
+
+    /// The clues that name a volume, an attachment, or a pod by name or UID.
+    pub fn about(&self, name: &str) -> impl Iterator<Item = &Clue<'w>> + Clone + use<'_, 'w> {
+        self.clues_by_name.get(name).into_iter().flatten().map(|at| &self.clues[*at])
+    }
+
+    pub fn about_pod(&self, pod: PodId<'w>) -> impl Iterator<Item = &Clue<'w>> + Clone {
+        let unnamed = self.about(pod.uid).filter(move |clue| clue.pod.name != pod.name || pod.name.is_empty());
+        self.about(pod.name).chain(unnamed).filter(move |clue| clue.pod.is(pod))
+    }
+
+    /// Adds what other sources know of a pod's names.
+    pub fn complete(&self, mut pod: PodId<'w>) -> PodId<'w> {
+        pod.fill_from(self.aliases.pod(pod.uid));
+        if let Some(object) = self.pod(pod) {
+            pod.fill_from(PodId::of(object));
+        }
+        pod
+    }
+
+    pub fn pod(&self, pod: PodId<'_>) -> Option<&'w Seen<Pod>> {
+        let named = || self.objects.pods.get(pod.namespace, pod.name).filter(|found| agree(&found.meta.uid, pod.uid));
+        self.pods_by_uid.get(pod.uid).copied().or_else(named)
+    }
+
+    pub fn node(&self, name: &str) -> Option<&'w Seen<Node>> {
+        self.objects.nodes.get("", name)
+    }
+
+    pub fn volume(&self, name: &str) -> Option<&'w Seen<Volume>> {
+        self.objects.volumes.get("", name)
+    }
+
+    pub fn claim(&self, (namespace, name): ClaimId<'_>) -> Option<&'w Seen<Claim>> {
+        self.objects.claims.get(namespace, name)
+    }
+
+    pub fn report(&self, node: &str) -> Option<&'w Seen<AgentReport>> {
+        self.reports.get(node).copied().filter(|_| self.node(node).is_none_or(|node| node.is_ready()))
+    }
+
+    pub fn volume_of(&self, (namespace, name): ClaimId<'_>) -> Option<&'w str> {
+        self.volume_of_claim.get(namespace, name).copied()
+    }
+
+    pub fn claim_of(&self, volume: &str) -> Option<ClaimId<'w>> {
+        self.claim_of_volume.get(volume).copied()
+    }
+
+    pub fn volumes_of(&self, pod: &Pod) -> impl Iterator<Item = &'w str> {
+        pod.claims.iter().filter_map(|claim| self.volume_of((&pod.meta.namespace, claim)))
+    }
+
+    pub fn users_of_claim(&self, (namespace, name): ClaimId<'_>) -> &[PodId<'w>] {
+        self.users.get(namespace, name).map_or(&[], Vec::as_slice)
+    }
+
+    /// The pods that use a volume and whose objects are known.
+    pub fn users(&self, volume: &str) -> impl Iterator<Item = &'w Seen<Pod>> + use<'_, 'w> {
+        let users = self.claim_of(volume).map_or(&[][..], |claim| self.users_of_claim(claim));
+        users.iter().filter_map(|pod| self.pod(*pod))
+    }
+
+    pub fn attachments(&self, volume: &str) -> &[&'w Seen<Attachment>] {
+        self.attachments.get(volume).map_or(&[], Vec::as_slice)
+    }
+
+    /// The volume's driver, or nothing.
+    pub fn driver(&self, volume: &str) -> &'w str {
+        let named = Some(self.aliases.disk(volume).driver).filter(|driver| !driver.is_empty());
+        named.or(self.attachments(volume).first().map(|attachment| attachment.driver.as_str())).unwrap_or_default()
+    }
+
+    /// False for a volume that is known only by its handle, or by that handle's hash.
+    pub fn is_persistent_volume(&self, volume: &str) -> bool {
+        let is_hash = volume.len() == 64 && volume.bytes().all(|byte| byte.is_ascii_hexdigit());
+        self.volume(volume).is_some() || volume.starts_with("pvc-") || !is_hash && self.aliases.disk(volume).handle != volume
+    }
+
+    /// Whether a claim or a pod still counts on the volume.
+    pub fn is_bound(&self, volume: &str) -> bool {
+        self.claim_of(volume).is_some() || self.about(volume).any(|clue| clue.at(&[Step::Attach]))
+    }
+
+    /// Whether the volume's data lies on one node, so that it cannot follow its pod anyway.
+    pub fn is_local(&self, volume: &str) -> bool {
+        self.volume(volume).is_some_and(|volume| volume.source == VolumeSource::Local)
+    }
+
+    /// Whether only one node at a time may have the volume, if the evidence says.
+    pub fn is_exclusive(&self, volume: &str) -> Option<bool> {
+        let own = self.volume(volume).map(|volume| &volume.access_modes).filter(|modes| !modes.is_empty());
+        let modes = own.or_else(|| Some(&self.claim(self.claim_of(volume)?)?.access_modes)).filter(|modes| !modes.is_empty())?;
+        Some(!modes.iter().any(|mode| mode.ends_with("Many")))
+    }
+
+    /// Whether an object of this kind that is not in the evidence does not exist.
+    pub fn lists(&self, kind: Kind, namespace: &str) -> bool {
+        let listed = &self.facts.listed;
+        listed.contains(&(kind, None)) || !namespace.is_empty() && listed.contains(&(kind, Some(namespace.to_owned())))
+    }
+
+    /// How long ago an object's time was, which is negative for a deadline still ahead.
+    pub fn age(&self, time: Timestamp) -> SignedDuration {
+        Clock::place(time.into(), self.now).map_or(SignedDuration::ZERO, |time| self.now.duration_since(time))
+    }
+
+    pub fn is_old(&self, time: Option<Timestamp>) -> bool {
+        self.stuck_after.is_zero() || time.is_some_and(|time| self.age(time) >= self.stuck_after)
+    }
+
+    /// How long an object has been due to go. A table says that it is, and not since when.
+    pub fn deleting_for(&self, meta: &Meta) -> Option<SignedDuration> {
+        meta.deleted.filter(|time| *time != Timestamp::UNIX_EPOCH).map(|time| self.age(time))
+    }
+
+    pub fn knows(&self, focus: &Focus) -> bool {
+        match focus {
+            Focus::Pod(name) => {
+                let (namespace, name) = name.split_once('/').unwrap_or(("", name));
+                let in_mounts = self.mounts.iter().any(|mount| mount.pod.uid == name);
+                self.objects.pods.get(namespace, name).is_some() || self.pods_by_uid.contains_key(name) || self.about(name).next().is_some() || in_mounts
+            }
+            Focus::Claim(name) => {
+                let claim = name.split_once('/').unwrap_or(("", name));
+                self.claim(claim).is_some() || self.volume_of(claim).is_some() || !self.users_of_claim(claim).is_empty()
+            }
+            Focus::Node(name) => {
+                self.node(name).is_some()
+                    || self.clues.iter().any(|clue| clue.node == name)
+                    || self.mounts.iter().any(|mount| mount.node == name)
+                    || self.objects.pods.iter().any(|pod| pod.node == *name)
+            }
+        }
+    }
+}

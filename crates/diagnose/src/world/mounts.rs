@@ -1,0 +1,99 @@
+//! The rows of mount tables, with the volume and pod that each path stands for.
+
+use unmoor_model::evidence::{MountRow, Seen};
+use unmoor_model::kubelet::VolumePath;
+
+use super::{PodId, World};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Place {
+    /// A pod's mount point of a persistent volume.
+    Publish,
+    Stage,
+    SubPath,
+    /// Any other path of the kubelet's: a Secret, a block volume, a container's root.
+    Kubelet,
+    Elsewhere,
+}
+
+pub struct Mount<'w> {
+    /// The position of its table.
+    pub table: usize,
+    pub row: &'w Seen<MountRow>,
+    pub node: &'w str,
+    pub place: Place,
+    pub volume: &'w str,
+    pub pod: PodId<'w>,
+}
+
+impl<'w> Mount<'w> {
+    /// The device's name, if the mount is of a block device.
+    pub fn disk(&self) -> Option<&'w str> {
+        self.row.fact.source.strip_prefix("/dev/").map(kernel_name).filter(|_| self.row.fs_type.as_deref() != Some("devtmpfs"))
+    }
+
+    /// Whether it shows a whole filesystem, or the table does not say.
+    pub fn may_be_whole(&self) -> bool {
+        self.row.root.as_deref().is_none_or(|root| root == "/")
+    }
+}
+
+/// In-tree plugins with no disk or share of their own.
+const DISKLESS: [&str; 7] = ["secret", "configmap", "projected", "downward-api", "empty-dir", "local-volume", "host-path"];
+
+impl<'w> World<'w> {
+    /// What a path is to the kubelet, and its volume and pod.
+    pub fn locate(&self, path: &'w str) -> (Place, &'w str, PodId<'w>) {
+        // Some drivers stage in a folder below the one that they are given.
+        let path = path.find("/globalmount/").map_or(path, |at| &path[..at + "/globalmount".len()]);
+        let parsed = VolumePath::parse(path.trim_end_matches("//deleted"));
+        let pod = self.complete(PodId { uid: parsed.and_then(VolumePath::pod_uid).unwrap_or_default(), ..PodId::default() });
+        let place = match parsed {
+            Some(VolumePath::Stage { handle_hash, .. }) => return (Place::Stage, self.aliases.staged_volume(handle_hash), pod),
+            Some(VolumePath::StageByName { .. }) => Place::Stage,
+            Some(VolumePath::InTree { .. }) if is_diskless(path) => Place::Kubelet,
+            Some(VolumePath::Publish { .. } | VolumePath::InTree { .. }) => Place::Publish,
+            Some(VolumePath::SubPath { .. }) => Place::SubPath,
+            Some(_) => Place::Kubelet,
+            None if path.contains("/plugins/kubernetes.io/") || path.contains("/volumes/kubernetes.io~") => Place::Kubelet,
+            None => Place::Elsewhere,
+        };
+        (place, parsed.and_then(VolumePath::volume).unwrap_or_default(), pod)
+    }
+
+    /// Whether a path lies in a volume that holds no lasting data.
+    pub fn is_diskless(&self, path: &str) -> bool {
+        is_diskless(path)
+    }
+}
+
+fn is_diskless(path: &str) -> bool {
+    let plugin = path.split_once("kubernetes.io~").and_then(|(_, rest)| rest.split('/').next());
+    plugin.is_some_and(|plugin| DISKLESS.contains(&plugin))
+}
+
+pub fn read<'w>(world: &World<'w>) -> Vec<Mount<'w>> {
+    let tables = world.facts.mount_tables.iter().enumerate().filter(|(_, table)| table.inside_pod.is_none());
+    let rows = tables.flat_map(|(at, table)| table.mounts.iter().map(move |row| (at, table, row)));
+    rows.map(|(at, table, row)| {
+        let (place, volume, pod) = world.locate(&row.fact.target);
+        let node = world.aliases.node(table.node.as_deref().unwrap_or_default());
+        Mount { table: at, row, node, place, volume, pod }
+    })
+    .collect()
+}
+
+/// `sdb` for `/dev/sdb`, and `mpatha` for `/dev/mapper/mpatha`.
+pub fn kernel_name(device: &str) -> &str {
+    device.rsplit('/').next().unwrap_or(device)
+}
+
+/// Whether a device's name is that of a whole disk other than the first, as attached volumes' names are.
+pub fn is_whole_data_disk(name: &str) -> bool {
+    let lettered = ["sd", "vd", "xvd"].iter().find_map(|prefix| name.strip_prefix(prefix));
+    let numbered = ["rbd", "nbd", "drbd", "scini", "pxd"].iter().any(|prefix| name.starts_with(prefix));
+    lettered.is_some_and(|letters| letters != "a" && letters.bytes().all(|byte| byte.is_ascii_lowercase()))
+        || name.starts_with("nvme") && name != "nvme0n1" && !name.contains('p')
+        || numbered
+        || name.contains("pvc-")
+}
