@@ -81,20 +81,34 @@ impl<'w> Case<'w> {
     }
 
     pub fn cite(&mut self, origin: &Origin, text: impl Into<String>) -> &mut Self {
-        self.evidence.push(Evidence { source: origin.source.to_string(), line: origin.line, text: text.into(), seen: String::new() });
+        self.evidence.push(Evidence {
+            source: origin.source.to_string(),
+            line: origin.line,
+            text: text.into(),
+            seen: String::new(),
+        });
         self
     }
 
     /// Quotes a clue, without taking on what it names.
     pub fn quote(&mut self, clue: &Clue<'w>) -> &mut Self {
         let (origin, words) = &clue.history.quote;
-        let span = clue.first.zip(clue.last).map(|(first, last)| last.duration_since(first)).filter(|span| span.as_secs() > 0);
+        let span = clue
+            .first
+            .zip(clue.last)
+            .map(|(first, last)| last.duration_since(first))
+            .filter(|span| span.as_secs() > 0);
         let seen = match (clue.history.count, span) {
             (0 | 1, _) => String::new(),
             (count, None) => format!("{count} times"),
             (count, Some(span)) => format!("{count} times in {}", brief(span)),
         };
-        self.evidence.push(Evidence { source: origin.source.to_string(), line: origin.line, text: words.to_string(), seen });
+        self.evidence.push(Evidence {
+            source: origin.source.to_string(),
+            line: origin.line,
+            text: words.to_string(),
+            seen,
+        });
         self
     }
 
@@ -110,7 +124,12 @@ impl<'w> Case<'w> {
 
     pub fn mount(&mut self, mount: &Mount<'w>) -> &mut Self {
         let row = &mount.row.fact;
-        let root = row.root.as_deref().filter(|root| *root != "/").map(|root| format!("[{root}]")).unwrap_or_default();
+        let root = row
+            .root
+            .as_deref()
+            .filter(|root| *root != "/")
+            .map(|root| format!("[{root}]"))
+            .unwrap_or_default();
         insert(&mut self.devices, if mount.disk().is_some() { &row.source } else { "" });
         self.cite(&mount.row.origin, format!("{}{root} on {}", row.source, row.target));
         self.volume(mount.volume).pod(mount.pod).node(mount.node).path(&row.target)
@@ -119,18 +138,30 @@ impl<'w> Case<'w> {
     pub fn pod_object(&mut self, pod: &'w Seen<Pod>, world: &World<'w>) -> &mut Self {
         let id = PodId::of(pod);
         let place = if pod.node.is_empty() { String::new() } else { format!(" on {}", pod.node) };
-        self.cite(&pod.origin, format!("pod {id} is {}{place}", crate::tree::pod_state(pod, world))).pod(id).node(&pod.fact.node)
+        self.cite(&pod.origin, format!("pod {id} is {}{place}", crate::tree::pod_state(pod, world)))
+            .pod(id)
+            .node(&pod.fact.node)
     }
 
     pub fn node_object(&mut self, node: &'w Seen<Node>, world: &World<'w>) -> &mut Self {
-        self.cite(&node.origin, format!("node {} is {}", node.meta.name, crate::tree::node_state(node, world))).node(&node.fact.meta.name)
+        self.cite(
+            &node.origin,
+            format!("node {} is {}", node.meta.name, crate::tree::node_state(node, world)),
+        )
+        .node(&node.fact.meta.name)
     }
 
     pub fn attachment(&mut self, seen: &'w Seen<Attachment>) -> &mut Self {
         let Attachment { meta, driver, node, volume, .. } = &seen.fact;
         insert(&mut self.attachments, &meta.name);
         insert(&mut self.drivers, driver);
-        self.cite(&seen.origin, format!("the VolumeAttachment of {volume} to {node} is {}", crate::tree::attachment_state(seen)));
+        self.cite(
+            &seen.origin,
+            format!(
+                "the VolumeAttachment of {volume} to {node} is {}",
+                crate::tree::attachment_state(seen)
+            ),
+        );
         self.volume(volume).node(node)
     }
 }
@@ -138,9 +169,18 @@ impl<'w> Case<'w> {
 /// A duration in its two largest units, as kubectl writes ages.
 pub fn brief(duration: SignedDuration) -> String {
     let seconds = duration.as_secs().max(0);
-    let units = [(seconds / 86_400, 'd'), (seconds / 3600 % 24, 'h'), (seconds / 60 % 60, 'm'), (seconds % 60, 's')];
+    let units = [
+        (seconds / 86_400, 'd'),
+        (seconds / 3600 % 24, 'h'),
+        (seconds / 60 % 60, 'm'),
+        (seconds % 60, 's'),
+    ];
     let shown = units.into_iter().skip_while(|(amount, unit)| *amount == 0 && *unit != 's').take(2);
-    shown.enumerate().filter(|(at, (amount, _))| *at == 0 || *amount > 0).map(|(_, (amount, unit))| format!("{amount}{unit}")).collect()
+    shown
+        .enumerate()
+        .filter(|(at, (amount, _))| *at == 0 || *amount > 0)
+        .map(|(_, (amount, unit))| format!("{amount}{unit}"))
+        .collect()
 }
 
 /// The first of these names that is known.
@@ -150,7 +190,14 @@ pub fn first_known<const N: usize>(names: [&str; N]) -> &str {
 
 /// One case for each volume, or failing that for each pod or node.
 pub fn by_volume<'w>(clue: &Clue<'w>) -> &'w str {
-    first_known([clue.volume, text(&clue.names.attachment), clue.pod.uid, clue.pod.name, clue.node, clue.device()])
+    first_known([
+        clue.volume,
+        text(&clue.names.attachment),
+        clue.pod.uid,
+        clue.pod.name,
+        clue.node,
+        clue.device(),
+    ])
 }
 
 pub fn by_node<'w>(clue: &Clue<'w>) -> &'w str {
@@ -206,13 +253,18 @@ impl<'a, 'w> Cases<'a, 'w> {
     }
 
     pub fn of(&mut self, fault: Fault) -> impl Iterator<Item = &mut Case<'w>> {
-        self.open.range_mut((fault, String::new())..).take_while(move |(key, _)| key.0 == fault).map(|(_, case)| case)
+        self.open
+            .range_mut((fault, String::new())..)
+            .take_while(move |(key, _)| key.0 == fault)
+            .map(|(_, case)| case)
     }
 
     /// Every volume, pod name and pod UID that a case of one of these faults names.
     pub fn explained(&self, by: impl Fn(Fault) -> bool) -> HashSet<&'w str> {
         let cases = self.open.values().filter(|case| by(case.fault));
-        let names = cases.flat_map(|case| case.pods.iter().flat_map(|pod| [pod.name, pod.uid]).chain(case.volumes.iter().copied()));
+        let names = cases.flat_map(|case| {
+            case.pods.iter().flat_map(|pod| [pod.name, pod.uid]).chain(case.volumes.iter().copied())
+        });
         names.filter(|name| !name.is_empty()).collect()
     }
 
@@ -224,10 +276,18 @@ impl<'a, 'w> Cases<'a, 'w> {
     /// Finds a case that a pod known only by name may belong to: one on its node whose pods are known
     /// only by UID, or not at all. With one such pod on each side, they are the same.
     pub fn adopt(&mut self, pod: PodId<'w>, node: &str, is_lone: bool) -> bool {
-        let blocks_teardown = |fault: Fault| fault.is_local_to_pod() || matches!(fault, Fault::DeadMount | Fault::HungCall);
+        let blocks_teardown = |fault: Fault| {
+            fault.is_local_to_pod() || matches!(fault, Fault::DeadMount | Fault::HungCall)
+        };
         let mut adopted = false;
-        for case in self.open.values_mut().filter(|case| blocks_teardown(case.fault) && case.fault != Fault::OrphanPodDir) {
-            if case.pods.iter().all(|known| known.name.is_empty()) && crate::world::agree(case.nodes.first().copied().unwrap_or_default(), node) {
+        for case in self
+            .open
+            .values_mut()
+            .filter(|case| blocks_teardown(case.fault) && case.fault != Fault::OrphanPodDir)
+        {
+            if case.pods.iter().all(|known| known.name.is_empty())
+                && crate::world::agree(case.nodes.first().copied().unwrap_or_default(), node)
+            {
                 match &mut case.pods[..] {
                     [only] if is_lone => only.fill_from(pod),
                     _ => case.pods.push(pod),
@@ -244,25 +304,51 @@ impl<'a, 'w> Cases<'a, 'w> {
     }
 
     /// As [`Cases::judge`], and lets `more` add to the case for each clue.
-    pub fn judge_with(&mut self, rule: Rule, clues: impl IntoIterator<Item = &'a Clue<'w>>, mut more: impl FnMut(&mut Case<'w>, &Clue<'w>)) {
+    pub fn judge_with(
+        &mut self,
+        rule: Rule,
+        clues: impl IntoIterator<Item = &'a Clue<'w>>,
+        mut more: impl FnMut(&mut Case<'w>, &Clue<'w>),
+    ) {
         let mut groups: BTreeMap<&str, Vec<&Clue<'w>>> = BTreeMap::new();
         for clue in clues {
             match self.world.healed(clue, rule.patience) {
-                Some(why) => self.note_lesser(rule.fault, (rule.anchor)(clue), NoteKind::Healed, &format!("healed: {why}"), clue),
+                Some(why) => self.note_lesser(
+                    rule.fault,
+                    (rule.anchor)(clue),
+                    NoteKind::Healed,
+                    &format!("healed: {why}"),
+                    clue,
+                ),
                 None => groups.entry((rule.anchor)(clue)).or_default().push(clue),
             }
         }
         for (anchor, group) in groups {
-            if self.world.has_lasted(&group, rule.patience) || self.get(rule.fault, anchor).is_some() {
+            if self.world.has_lasted(&group, rule.patience)
+                || self.get(rule.fault, anchor).is_some()
+            {
                 let case = self.open(rule.fault, anchor, rule.cause);
                 group.into_iter().for_each(|clue| more(case.clue(clue), clue));
             } else {
-                self.note_lesser(rule.fault, anchor, NoteKind::Brief, "is too recent to be sure of, and may pass by itself", group[0]);
+                self.note_lesser(
+                    rule.fault,
+                    anchor,
+                    NoteKind::Brief,
+                    "is too recent to be sure of, and may pass by itself",
+                    group[0],
+                );
             }
         }
     }
 
-    pub fn note_lesser(&mut self, fault: Fault, anchor: &str, kind: NoteKind, verdict: &str, clue: &Clue<'w>) {
+    pub fn note_lesser(
+        &mut self,
+        fault: Fault,
+        anchor: &str,
+        kind: NoteKind,
+        verdict: &str,
+        clue: &Clue<'w>,
+    ) {
         let of = if anchor.is_empty() { String::new() } else { format!(" of {anchor}") };
         let text = format!("{fault}{of} {verdict} ({}).", place(&clue.history.last.origin));
         self.lesser.insert((fault, anchor.to_owned()), Note { kind, text });
@@ -273,7 +359,12 @@ impl<'a, 'w> Cases<'a, 'w> {
     }
 
     pub fn finish(mut self) -> (Vec<Case<'w>>, Vec<Note>) {
-        self.notes.extend(self.lesser.into_iter().filter(|(key, _)| !self.open.contains_key(key)).map(|(_, note)| note));
+        self.notes.extend(
+            self.lesser
+                .into_iter()
+                .filter(|(key, _)| !self.open.contains_key(key))
+                .map(|(_, note)| note),
+        );
         self.notes.sort_by_key(|note| note.kind);
         self.notes.dedup();
         let mut notes = Vec::new();
@@ -288,7 +379,11 @@ impl<'a, 'w> Cases<'a, 'w> {
 }
 
 pub fn place(origin: &Origin) -> String {
-    if origin.line == 0 { origin.source.to_string() } else { format!("{}:{}", origin.source, origin.line) }
+    if origin.line == 0 {
+        origin.source.to_string()
+    } else {
+        format!("{}:{}", origin.source, origin.line)
+    }
 }
 
 #[cfg(test)]
@@ -297,7 +392,15 @@ mod tests {
 
     #[test]
     fn durations_keep_their_two_largest_units() {
-        for (seconds, text) in [(0, "0s"), (-5, "0s"), (59, "59s"), (300, "5m"), (3725, "1h2m"), (86_460, "1d"), (295_200, "3d10h")] {
+        for (seconds, text) in [
+            (0, "0s"),
+            (-5, "0s"),
+            (59, "59s"),
+            (300, "5m"),
+            (3725, "1h2m"),
+            (86_460, "1d"),
+            (295_200, "3d10h"),
+        ] {
             assert_eq!(brief(SignedDuration::from_secs(seconds)), text);
         }
     }

@@ -84,10 +84,13 @@ impl Finding {
         let blanks = blanks.or(Blanks::of(&case, world));
 
         let page = Page::of(case.fault);
-        let mut steps: Vec<Block> = case.plans.iter().take(MAX_EVIDENCE).cloned().map(Block::Plan).collect();
+        let mut steps: Vec<Block> =
+            case.plans.iter().take(MAX_EVIDENCE).cloned().map(Block::Plan).collect();
         for block in page.remedy {
             match block {
-                Block::Command(command) => steps.extend(blanks.commands(&command).into_iter().map(Block::Command)),
+                Block::Command(command) => {
+                    steps.extend(blanks.commands(&command).into_iter().map(Block::Command))
+                }
                 text => steps.push(text),
             }
         }
@@ -95,9 +98,12 @@ impl Finding {
             Block::Text(text) | Block::Plan(text) => text.clone(),
             Block::Command(command) => format!("    {command}"),
         });
-        let wanted = page.to_be_sure.iter().filter(|command| !is_in_evidence(command, &case, world));
+        let wanted =
+            page.to_be_sure.iter().filter(|command| !is_in_evidence(command, &case, world));
+        let missing = wanted.flat_map(|command| blanks.commands(command)).collect();
         let mut cited = HashSet::new();
-        case.evidence.retain(|item| cited.insert((item.source.clone(), item.line, item.text.clone())));
+        case.evidence
+            .retain(|item| cited.insert((item.source.clone(), item.line, item.text.clone())));
         case.evidence.truncate(MAX_EVIDENCE);
         Self {
             id: format!("{}-{}", case.fault, &handle_hash(&case.anchor)[..8]),
@@ -106,7 +112,7 @@ impl Finding {
             subjects: subjects(&case, world),
             remedy: lines.collect::<Vec<_>>().join("\n"),
             avoid: page.avoid,
-            missing: wanted.flat_map(|command| blanks.commands(command)).collect(),
+            missing,
             steps,
             tree: tree::grow(&case, world),
             evidence: case.evidence,
@@ -117,19 +123,26 @@ impl Finding {
 /// From pods to their claims, volumes and nodes, where the rule named none of those.
 fn follow_down<'w>(case: &mut Case<'w>, world: &World<'w>) {
     let mut seen = BTreeSet::new();
-    case.pods = case.pods.iter().map(|pod| world.complete(*pod)).filter(|pod| seen.insert(*pod)).collect();
+    case.pods =
+        case.pods.iter().map(|pod| world.complete(*pod)).filter(|pod| seen.insert(*pod)).collect();
     let named_none = case.volumes.is_empty() && case.claims.is_empty();
     for id in case.pods.clone() {
         let pod = world.pod(id);
         if let Some(pod) = pod {
             case.node(&pod.fact.node);
         }
-        let claims = pod.into_iter().flat_map(|pod| pod.fact.claims.iter().map(|claim| (id.namespace, claim.as_str())));
+        let claims = pod
+            .into_iter()
+            .flat_map(|pod| pod.fact.claims.iter().map(|claim| (id.namespace, claim.as_str())));
         if named_none {
             case.claims.extend(claims);
-            let mounted = world.about_pod(id).filter(|clue| !world.is_diskless(clue.path())).map(|clue| clue.volume);
+            let mounted = world
+                .about_pod(id)
+                .filter(|clue| !world.is_diskless(clue.path()))
+                .map(|clue| clue.volume);
             mounted.for_each(|volume| insert(&mut case.volumes, volume));
-        } else if let ([claim], [volume]) = (&claims.collect::<Vec<_>>()[..], &Vec::from_iter(&case.volumes)[..])
+        } else if let ([claim], [volume]) =
+            (&claims.collect::<Vec<_>>()[..], &Vec::from_iter(&case.volumes)[..])
             && world.claim_of(volume).is_none()
             && world.volume_of(*claim).is_none()
         {
@@ -158,19 +171,29 @@ fn follow_up<'w>(case: &mut Case<'w>, world: &World<'w>) {
         }
     }
     for volume in case.volumes.clone() {
-        let waiting = world.about(volume).filter(|clue| clue.has(Sign::MultiAttach) && !clue.has(Sign::Succeeded));
-        for clue in waiting.filter(|clue| world.healed(clue, crate::world::Patience::Time).is_none()) {
+        let waiting = world
+            .about(volume)
+            .filter(|clue| clue.has(Sign::MultiAttach) && !clue.has(Sign::Succeeded));
+        for clue in
+            waiting.filter(|clue| world.healed(clue, crate::world::Patience::Time).is_none())
+        {
             case.pod(clue.pod).node(clue.node);
         }
         if case.pods.is_empty() {
-            let latest = world.about(volume).filter(|clue| clue.pod.is_known()).max_by_key(|clue| clue.last);
-            let mounted = world.mounts.iter().filter(|mount| mount.volume == volume).map(|mount| (mount.pod, mount.node));
+            let latest =
+                world.about(volume).filter(|clue| clue.pod.is_known()).max_by_key(|clue| clue.last);
+            let mounted = world
+                .mounts
+                .iter()
+                .filter(|mount| mount.volume == volume)
+                .map(|mount| (mount.pod, mount.node));
             for (pod, node) in latest.map(|clue| (clue.pod, clue.node)).into_iter().chain(mounted) {
                 case.pod(pod).node(node);
             }
         }
         for attachment in world.attachments(volume) {
-            if !is_local || case.nodes.is_empty() || case.nodes.contains(&attachment.node.as_str()) {
+            if !is_local || case.nodes.is_empty() || case.nodes.contains(&attachment.node.as_str())
+            {
                 case.attachments.insert(&attachment.fact.meta.name);
                 case.node(&attachment.fact.node);
             }
@@ -189,25 +212,54 @@ fn subjects<'w>(case: &Case<'w>, world: &World<'w>) -> Vec<Subject> {
         uid: uid.cloned().unwrap_or_default(),
     };
     let pods: BTreeSet<PodId<'_>> = case.pods.iter().copied().collect();
-    let mut subjects: Vec<Subject> = pods.iter().map(|pod| subject("Pod", pod.namespace, pod.name, Some(&pod.uid.into()))).collect();
+    let mut subjects: Vec<Subject> = pods
+        .iter()
+        .map(|pod| subject("Pod", pod.namespace, pod.name, Some(&pod.uid.into())))
+        .collect();
     for &claim in &case.claims {
-        subjects.push(subject("PersistentVolumeClaim", claim.0, claim.1, world.claim(claim).map(|claim| &claim.meta.uid)));
+        subjects.push(subject(
+            "PersistentVolumeClaim",
+            claim.0,
+            claim.1,
+            world.claim(claim).map(|claim| &claim.meta.uid),
+        ));
     }
     for &volume in &case.volumes {
         let handle = world.aliases.disk(volume).handle;
         if world.is_persistent_volume(volume) {
-            subjects.push(subject("PersistentVolume", "", volume, world.volume(volume).map(|volume| &volume.meta.uid)));
+            subjects.push(subject(
+                "PersistentVolume",
+                "",
+                volume,
+                world.volume(volume).map(|volume| &volume.meta.uid),
+            ));
         }
         if !handle.is_empty() && (handle != volume || !world.is_persistent_volume(volume)) {
             subjects.push(subject("Disk", "", handle, None));
         }
     }
     let objects = world.objects;
-    subjects.extend(case.attachments.iter().map(|name| subject("VolumeAttachment", "", name, objects.attachments.get("", name).map(|it| &it.meta.uid))));
-    subjects.extend(case.nodes.iter().map(|name| subject("Node", "", name, world.node(name).map(|node| &node.meta.uid))));
+    subjects.extend(case.attachments.iter().map(|name| {
+        subject(
+            "VolumeAttachment",
+            "",
+            name,
+            objects.attachments.get("", name).map(|it| &it.meta.uid),
+        )
+    }));
+    subjects.extend(
+        case.nodes
+            .iter()
+            .map(|name| subject("Node", "", name, world.node(name).map(|node| &node.meta.uid))),
+    );
     for name in &case.machines {
         let meta = objects.machines.get("", name).map(|machine| &machine.meta);
-        subjects.push(subject("Machine", meta.map_or("", |meta| &meta.namespace), name, meta.map(|meta| &meta.uid)));
+        subjects.push(subject(
+            "Machine",
+            meta.map_or("", |meta| &meta.namespace),
+            name,
+            meta.map(|meta| &meta.uid),
+        ));
     }
     subjects
 }
@@ -218,6 +270,11 @@ fn is_in_evidence(command: &str, case: &Case<'_>, world: &World<'_>) -> bool {
     if command.starts_with("kubectl get") && !command.contains("--raw") {
         return world.facts.whole_cluster;
     }
-    let has_mounts = || world.facts.mount_tables.iter().any(|table| table.complete && table.node.as_deref().map(|name| world.aliases.node(name)) == Some(node));
+    let has_mounts = || {
+        world.facts.mount_tables.iter().any(|table| {
+            table.complete
+                && table.node.as_deref().map(|name| world.aliases.node(name)) == Some(node)
+        })
+    };
     command.starts_with("findmnt") && (world.report(node).is_some() || has_mounts())
 }

@@ -66,7 +66,9 @@ impl Focus {
             Self::Node(name) => ("Node", name),
         };
         let (namespace, name) = wanted.split_once('/').unwrap_or(("", wanted));
-        subject.kind == kind && (subject.name == name || subject.uid == name) && world::agree(namespace, &subject.namespace)
+        subject.kind == kind
+            && (subject.name == name || subject.uid == name)
+            && world::agree(namespace, &subject.namespace)
     }
 }
 
@@ -82,20 +84,28 @@ pub struct Diagnosis {
 
 pub fn diagnose(facts: &Facts, options: &Options) -> Diagnosis {
     let now = options.now.unwrap_or_else(|| facts.clock.now());
-    let stuck_after = if options.focus.is_some() { SignedDuration::ZERO } else { options.stuck_after };
+    let stuck_after =
+        if options.focus.is_some() { SignedDuration::ZERO } else { options.stuck_after };
     let objects = world::Objects::merge(facts, now);
     let world = world::World::new(facts, &objects, now, stuck_after);
     let (cases, notes) = rules::run(&world).finish();
-    let mut findings: Vec<Finding> = cases.into_iter().map(|case| Finding::of(case, &world)).collect();
+    let mut findings: Vec<Finding> =
+        cases.into_iter().map(|case| Finding::of(case, &world)).collect();
     if let Some(focus) = &options.focus {
         findings.retain(|finding| finding.subjects.iter().any(|subject| focus.is(subject)));
     }
     if let Some(wanted) = &options.namespace {
         findings.retain(|finding| {
-            let mut namespaces = finding.subjects.iter().map(|subject| &subject.namespace).filter(|name| !name.is_empty()).peekable();
+            let mut namespaces = finding
+                .subjects
+                .iter()
+                .map(|subject| &subject.namespace)
+                .filter(|name| !name.is_empty())
+                .peekable();
             namespaces.peek().is_none() || namespaces.any(|namespace| namespace == wanted)
         });
     }
-    let focus_unknown = findings.is_empty() && options.focus.as_ref().is_some_and(|focus| !world.knows(focus));
+    let focus_unknown =
+        findings.is_empty() && options.focus.as_ref().is_some_and(|focus| !world.knows(focus));
     Diagnosis { findings, notes, focus_unknown }
 }

@@ -34,11 +34,14 @@ pub struct Page {
 impl Page {
     pub fn of(fault: Fault) -> Self {
         let (before, after) = MANUAL.split_once(&format!("\n### {fault}\n")).unwrap_or_default();
-        let family = before.rsplit("\n## ").next().and_then(|rest| rest.lines().next()).unwrap_or_default();
+        let family =
+            before.rsplit("\n## ").next().and_then(|rest| rest.lines().next()).unwrap_or_default();
         let mut page = Self { family, position: before.len(), ..Self::default() };
- let section = after.split("\n#").next().unwrap_or_default();
- let rows = MANUAL.lines().filter_map(|row| row.strip_prefix("| ")?.strip_suffix(" |")?.split_once(" | "));
- page.proofs = rows.skip(1).filter(|(name, _)| section.contains(name)).collect();
+        let section = after.split("\n#").next().unwrap_or_default();
+        let rows = MANUAL
+            .lines()
+            .filter_map(|row| row.strip_prefix("| ")?.strip_suffix(" |")?.split_once(" | "));
+        page.proofs = rows.skip(1).filter(|(name, _)| section.contains(name)).collect();
         let mut part = "";
         for paragraph in section.split("\n\n").map(|text| text.trim_matches('\n')) {
             if paragraph.starts_with("    ") {
@@ -49,7 +52,10 @@ impl Page {
                 }
                 continue;
             }
-            let (label, text) = paragraph.strip_prefix("**").and_then(|rest| rest.split_once(".**")).unwrap_or((part, paragraph));
+            let (label, text) = paragraph
+                .strip_prefix("**")
+                .and_then(|rest| rest.split_once(".**"))
+                .unwrap_or((part, paragraph));
             let text = text.trim().replace('\n', " ");
             part = label;
             match part {
@@ -72,7 +78,12 @@ mod tests {
     fn every_fault_has_a_whole_page_and_every_page_a_fault() {
         for &fault in Fault::ALL {
             let page = Page::of(fault);
-            assert!([page.family, &page.what, &page.signs, &page.avoid].iter().all(|text| !text.is_empty()), "{fault}");
+            assert!(
+                [page.family, &page.what, &page.signs, &page.avoid]
+                    .iter()
+                    .all(|text| !text.is_empty()),
+                "{fault}"
+            );
             assert!(page.remedy.iter().any(|block| matches!(block, Block::Command(_))), "{fault}");
             assert!(!page.to_be_sure.is_empty(), "{fault}");
             assert_eq!(page.family == "Data loss", fault.loses_data(), "{fault}");

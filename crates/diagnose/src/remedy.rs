@@ -24,17 +24,37 @@ impl Blanks {
             names.into_iter().map(str::to_owned).collect()
         }
         let named = || case.pods.iter().filter(|pod| !pod.name.is_empty());
-        let volumes = || case.volumes.iter().copied().filter(|volume| world.is_persistent_volume(volume));
-        let handles = case.volumes.iter().map(|volume| world.aliases.disk(volume).handle).filter(|handle| !handle.is_empty());
-        let devices = case.devices.iter().map(|name| if name.starts_with('/') { name.to_string() } else { format!("/dev/{name}") });
-        let mut paths: Vec<String> = case.paths.iter().map(|path| mount_point(path).into_owned()).collect();
+        let volumes =
+            || case.volumes.iter().copied().filter(|volume| world.is_persistent_volume(volume));
+        let handles = case
+            .volumes
+            .iter()
+            .map(|volume| world.aliases.disk(volume).handle)
+            .filter(|handle| !handle.is_empty());
+        let devices = case.devices.iter().map(|name| {
+            if name.starts_with('/') { name.to_string() } else { format!("/dev/{name}") }
+        });
+        let mut paths: Vec<String> =
+            case.paths.iter().map(|path| mount_point(path).into_owned()).collect();
         paths.dedup();
         if paths.is_empty() {
-            let pairs = case.pods.iter().filter(|pod| !pod.uid.is_empty()).flat_map(|pod| volumes().map(|volume| (pod.uid, volume)));
-            paths.extend(pairs.take(MAX_REPEATS).map(|(uid, volume)| format!("{DEFAULT_ROOT}/pods/{uid}/volumes/{CSI_PLUGIN}/{volume}/mount")));
+            let pairs = case
+                .pods
+                .iter()
+                .filter(|pod| !pod.uid.is_empty())
+                .flat_map(|pod| volumes().map(|volume| (pod.uid, volume)));
+            paths.extend(pairs.take(MAX_REPEATS).map(|(uid, volume)| {
+                format!("{DEFAULT_ROOT}/pods/{uid}/volumes/{CSI_PLUGIN}/{volume}/mount")
+            }));
         }
-        let root = paths.iter().find_map(|path| path.rfind("/pods/").or(path.find("/plugins/kubernetes.io/")).map(|at| &path[..at]));
-        let folders = case.pods.iter().filter(|pod| !pod.uid.is_empty()).map(|pod| format!("{}/pods/{}", root.unwrap_or(DEFAULT_ROOT), pod.uid));
+        let root = paths.iter().find_map(|path| {
+            path.rfind("/pods/").or(path.find("/plugins/kubernetes.io/")).map(|at| &path[..at])
+        });
+        let folders = case
+            .pods
+            .iter()
+            .filter(|pod| !pod.uid.is_empty())
+            .map(|pod| format!("{}/pods/{}", root.unwrap_or(DEFAULT_ROOT), pod.uid));
         let commands = BTreeMap::from([
             ("pod", owned(named().map(|pod| pod.name))),
             ("namespace", owned(named().map(|pod| pod.namespace))),
@@ -52,9 +72,15 @@ impl Blanks {
             ("device", devices.collect()),
             ("path", paths.clone()),
         ]);
-        let shown = case.volumes.iter().filter(|volume| world.is_persistent_volume(volume) || !world.aliases.disk(volume).handle.is_empty());
+        let shown = case.volumes.iter().filter(|volume| {
+            world.is_persistent_volume(volume) || !world.aliases.disk(volume).handle.is_empty()
+        });
         let claims = case.claims.iter().map(|claim| claim.1);
-        let volume = if case.volumes.is_empty() && !case.claims.is_empty() { list("claim", claims, "") } else { list("volume", shown, "a volume") };
+        let volume = if case.volumes.is_empty() && !case.claims.is_empty() {
+            list("claim", claims, "")
+        } else {
+            list("volume", shown, "a volume")
+        };
         let sentence = BTreeMap::from([
             ("volume", volume),
             ("pod", list("pod", &case.pods, "a pod")),
@@ -88,7 +114,8 @@ impl Blanks {
 
     /// The command once for each value. A blank with no safe value becomes its name in capitals.
     pub fn commands(&self, template: &str) -> Vec<String> {
-        let used = self.commands.iter().filter(|(blank, _)| template.contains(&format!("<{blank}>")));
+        let used =
+            self.commands.iter().filter(|(blank, _)| template.contains(&format!("<{blank}>")));
         let repeats = used.map(|(_, values)| values.len()).max().unwrap_or(1).clamp(1, MAX_REPEATS);
         let mut commands: Vec<String> = Vec::new();
         for at in 0..repeats {
@@ -106,7 +133,11 @@ impl Blanks {
 }
 
 /// Replaces each blank in one pass, so that no value is read as a template.
-fn fill(template: &str, [open, close]: [char; 2], value: impl Fn(&str) -> Option<String>) -> String {
+fn fill(
+    template: &str,
+    [open, close]: [char; 2],
+    value: impl Fn(&str) -> Option<String>,
+) -> String {
     let mut parts = template.split(open);
     let mut text = parts.next().unwrap_or_default().to_owned();
     for part in parts {
@@ -120,19 +151,31 @@ fn fill(template: &str, [open, close]: [char; 2], value: impl Fn(&str) -> Option
 
 /// A name from evidence as one word of a shell command, unless it could pass for an option or leave its folder.
 fn shell_word(value: &str) -> Option<String> {
-    if value.is_empty() || value.starts_with('-') || !value.bytes().all(|byte| (b' '..=b'~').contains(&byte)) || value.split('/').any(|part| part == "..") {
+    if value.is_empty()
+        || value.starts_with('-')
+        || !value.bytes().all(|byte| (b' '..=b'~').contains(&byte))
+        || value.split('/').any(|part| part == "..")
+    {
         return None;
     }
-    let is_plain = !value.starts_with('~') && value.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"/._~-".contains(&byte));
+    let is_plain = !value.starts_with('~')
+        && value.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"/._~-".contains(&byte));
     if is_plain { Some(value.to_owned()) } else { shlex::try_quote(value).ok().map(Into::into) }
 }
 
 /// The mount point that a path in a CSI volume's folder belongs to.
 fn mount_point(path: &str) -> std::borrow::Cow<'_, str> {
-    let Some(start) = path.find(CSI_PLUGIN).map(|at| at + CSI_PLUGIN.len() + 1).filter(|_| !path.contains("/volumeDevices/")) else {
+    let Some(start) = path
+        .find(CSI_PLUGIN)
+        .map(|at| at + CSI_PLUGIN.len() + 1)
+        .filter(|_| !path.contains("/volumeDevices/"))
+    else {
         return path.into();
     };
-    let folder = path.get(start..).and_then(|rest| rest.find('/')).map_or(path, |length| &path[..start + length]);
+    let folder = path
+        .get(start..)
+        .and_then(|rest| rest.find('/'))
+        .map_or(path, |length| &path[..start + length]);
     format!("{folder}/mount").into()
 }
 
@@ -160,7 +203,19 @@ mod tests {
 
     #[test]
     fn a_name_stays_one_word_and_never_an_option() {
-        for name in ["db-0", "a b", "$(reboot)", "x;y", "it's", "`id`", "~root", "[ds] a.vmdk", "<node>", "a\\b", "!x"] {
+        for name in [
+            "db-0",
+            "a b",
+            "$(reboot)",
+            "x;y",
+            "it's",
+            "`id`",
+            "~root",
+            "[ds] a.vmdk",
+            "<node>",
+            "a\\b",
+            "!x",
+        ] {
             assert_eq!(shlex::split(&shell_word(name).unwrap()).unwrap(), [name]);
         }
         for name in ["", "--all", "a\nreboot", "\u{1b}[2J", "/var/lib/../..", "a\u{202e}b"] {

@@ -60,7 +60,9 @@ fn conflict(fault: Fault) -> (&'static str, &'static str) {
 
 fn deleting(meta: &Meta, world: &World<'_>) -> Option<String> {
     let age = world.deleting_for(meta).filter(|age| age.is_positive());
-    meta.deleted.map(|_| age.map_or("Terminating".to_owned(), |age| format!("Terminating for {}", brief(age))))
+    meta.deleted.map(|_| {
+        age.map_or("Terminating".to_owned(), |age| format!("Terminating for {}", brief(age)))
+    })
 }
 
 pub fn pod_state(pod: &Pod, world: &World<'_>) -> String {
@@ -69,14 +71,22 @@ pub fn pod_state(pod: &Pod, world: &World<'_>) -> String {
 }
 
 pub fn node_state(node: &Node, world: &World<'_>) -> String {
-    let since = node.ready.as_ref().and_then(|ready| ready.since).map(|since| format!(" for {}", brief(world.age(since))));
+    let since = node
+        .ready
+        .as_ref()
+        .and_then(|ready| ready.since)
+        .map(|since| format!(" for {}", brief(world.age(since))));
     let ready = match node.ready.as_ref().map(|ready| ready.status) {
         Some(Some(true)) => "Ready".to_owned(),
         Some(Some(false)) => format!("NotReady{}", since.unwrap_or_default()),
         Some(None) => format!("unreachable{}", since.unwrap_or_default()),
         None => "listed".to_owned(),
     };
-    if node.has_taint(OUT_OF_SERVICE_TAINT) { format!("{ready} and tainted out-of-service") } else { ready }
+    if node.has_taint(OUT_OF_SERVICE_TAINT) {
+        format!("{ready} and tainted out-of-service")
+    } else {
+        ready
+    }
 }
 
 pub fn attachment_state(attachment: &Attachment) -> &'static str {
@@ -89,21 +99,53 @@ pub fn attachment_state(attachment: &Attachment) -> &'static str {
 
 pub fn grow<'w>(case: &Case<'w>, world: &World<'w>) -> Vec<Branch> {
     let named = |name: &str, state: Option<String>| (name.to_owned(), state.unwrap_or_default());
-    let pods = case.pods.iter().map(|id| named(&id.to_string(), world.pod(*id).map(|pod| pod_state(pod, world))));
-    let claims = case.claims.iter().map(|id| named(id.1, world.claim(*id).map(|claim| deleting(&claim.meta, world).unwrap_or(claim.phase.clone()))));
-    let volumes = case.volumes.iter().filter(|name| world.is_persistent_volume(name));
-    let volumes = volumes.map(|name| named(name, world.volume(name).map(|volume| deleting(&volume.meta, world).unwrap_or(volume.phase.clone()))));
-    let attachments = case.attachments.iter().map(|name| match world.objects.attachments.get("", name) {
-        Some(attachment) => (format!("to {}", attachment.node), attachment_state(attachment).to_owned()),
-        None => named(name, None),
+    let pods = case
+        .pods
+        .iter()
+        .map(|id| named(&id.to_string(), world.pod(*id).map(|pod| pod_state(pod, world))));
+    let claims = case.claims.iter().map(|id| {
+        named(
+            id.1,
+            world
+                .claim(*id)
+                .map(|claim| deleting(&claim.meta, world).unwrap_or(claim.phase.clone())),
+        )
     });
-    let nodes = case.nodes.iter().map(|name| named(name, world.node(name).map(|node| node_state(node, world))));
+    let volumes = case.volumes.iter().filter(|name| world.is_persistent_volume(name));
+    let volumes = volumes.map(|name| {
+        named(
+            name,
+            world
+                .volume(name)
+                .map(|volume| deleting(&volume.meta, world).unwrap_or(volume.phase.clone())),
+        )
+    });
+    let attachments =
+        case.attachments.iter().map(|name| match world.objects.attachments.get("", name) {
+            Some(attachment) => {
+                (format!("to {}", attachment.node), attachment_state(attachment).to_owned())
+            }
+            None => named(name, None),
+        });
+    let nodes = case
+        .nodes
+        .iter()
+        .map(|name| named(name, world.node(name).map(|node| node_state(node, world))));
     let mounts = case.paths.iter().map(|path| {
-        let rows = world.mounts.iter().filter(|mount| mount.place != Place::Kubelet && mount.row.target == *path);
+        let rows = world
+            .mounts
+            .iter()
+            .filter(|mount| mount.place != Place::Kubelet && mount.row.target == *path);
         named(path, rows.map(|mount| format!("from {}", mount.row.source)).next())
     });
-    let handles = case.volumes.iter().map(|volume| world.aliases.disk(volume)).filter(|disk| !disk.handle.is_empty());
-    let disks = handles.map(|disk| named(disk.handle, Some(disk.driver.into()))).chain(case.devices.iter().map(|device| named(device, None)));
+    let handles = case
+        .volumes
+        .iter()
+        .map(|volume| world.aliases.disk(volume))
+        .filter(|disk| !disk.handle.is_empty());
+    let disks = handles
+        .map(|disk| named(disk.handle, Some(disk.driver.into())))
+        .chain(case.devices.iter().map(|device| named(device, None)));
     let levels: [(&'static str, Vec<(String, String)>, usize); 7] = [
         ("pod", pods.take(WIDTH).collect(), case.pods.len()),
         ("claim", claims.take(WIDTH).collect(), case.claims.len()),
@@ -114,7 +156,10 @@ pub fn grow<'w>(case: &Case<'w>, world: &World<'w>) -> Vec<Branch> {
         ("disk", disks.take(WIDTH).collect(), 0),
     ];
     let (mut level, remark) = conflict(case.fault);
-    if matches!(level, "claim" | "pod") && levels.iter().any(|(kind, entries, _)| *kind == level && entries.is_empty()) && !levels[2].1.is_empty() {
+    if matches!(level, "claim" | "pod")
+        && levels.iter().any(|(kind, entries, _)| *kind == level && entries.is_empty())
+        && !levels[2].1.is_empty()
+    {
         level = "volume";
     }
     let (mut tree, mut depth) = (Vec::new(), 0);
@@ -127,7 +172,13 @@ pub fn grow<'w>(case: &Case<'w>, world: &World<'w>) -> Vec<Branch> {
         }
         let next = depth + usize::from(!entries.is_empty());
         for (at, (name, state)) in entries.into_iter().enumerate() {
-            tree.push(Branch { depth, kind, name, state, conflict: (kind == level && at == 0).then_some(remark) });
+            tree.push(Branch {
+                depth,
+                kind,
+                name,
+                state,
+                conflict: (kind == level && at == 0).then_some(remark),
+            });
         }
         depth = next;
     }

@@ -13,13 +13,15 @@ use crate::world::{Mount, Patience, Place, PodId, World, agree, is_whole_data_di
 
 pub const ON_ROOT: &str = "{pod} writes to the node's own disk, not to {volume}: an unmounted folder was bound in its place.";
 pub const SHARED_DEVICE: &str = "{device} is mounted as more than one volume ({volume}), so at least one pod has another's data.";
-pub const WRONG_SERIAL: &str = "the path of {volume} leads to {device}, whose serial is another disk's.";
+pub const WRONG_SERIAL: &str =
+    "the path of {volume} leads to {device}, whose serial is another disk's.";
 const TWO_NODES: &str = "{volume} admits one writer, and {nodes} both have it in use.";
 
 /// Drivers that hand out folders of the node's disk on purpose.
 const LOCAL_DRIVERS: [&str; 5] = ["hostpath", "host-path", "local", "directpv", "secrets-store"];
 /// Drivers of network filesystems, which several nodes may mount whatever the claim says.
-const SHARE_DRIVERS: [&str; 9] = ["nfs", "efs", "cephfs", "smb", "file", "fsx", "gluster", "juicefs", "manila"];
+const SHARE_DRIVERS: [&str; 9] =
+    ["nfs", "efs", "cephfs", "smb", "file", "fsx", "gluster", "juicefs", "manila"];
 
 pub fn is_local_driver(driver: &str) -> bool {
     LOCAL_DRIVERS.iter().any(|name| driver.contains(name))
@@ -34,7 +36,10 @@ pub fn run(cases: &mut Cases<'_, '_>) {
     root_disk_inside_pods(cases);
     serials(cases);
     let refused = "{device} should be {volume}, but the driver found another disk's serial on it.";
-    cases.judge(Rule { fault: WrongDevice, patience: Patience::Retries, anchor: by_volume, cause: refused }, world.with(WrongSerial));
+    cases.judge(
+        Rule { fault: WrongDevice, patience: Patience::Retries, anchor: by_volume, cause: refused },
+        world.with(WrongSerial),
+    );
     two_writers(cases);
     two_watchers(cases);
 }
@@ -44,25 +49,41 @@ fn same_device(a: &MountRow, b: &MountRow) -> bool {
 }
 
 /// The mounts of the node's own filesystems, in any table of the same node.
-fn system_mounts<'a, 'w>(world: &'a World<'w>, node: &'a str) -> impl Iterator<Item = &'a Mount<'w>> {
-    let is_system = |path: &str| ["/", "/var", "/var/lib", "/sysroot", "/etc"].contains(&path) || path.ends_with("/kubelet");
-    world.mounts.iter().filter(move |mount| mount.place == Place::Elsewhere && agree(mount.node, node) && is_system(&mount.row.target))
+fn system_mounts<'a, 'w>(
+    world: &'a World<'w>,
+    node: &'a str,
+) -> impl Iterator<Item = &'a Mount<'w>> {
+    let is_system = |path: &str| {
+        ["/", "/var", "/var/lib", "/sysroot", "/etc"].contains(&path) || path.ends_with("/kubelet")
+    };
+    world.mounts.iter().filter(move |mount| {
+        mount.place == Place::Elsewhere && agree(mount.node, node) && is_system(&mount.row.target)
+    })
 }
 
 fn root_disk<'w>(cases: &mut Cases<'_, 'w>, table: &[Mount<'w>]) {
     let world = cases.world;
-    let system: Vec<_> = system_mounts(world, table[0].node).filter(|mount| mount.disk().is_some()).collect();
-    for mount in table.iter().filter(|mount| mount.place == Place::Publish && mount.row.target.contains("~csi/")) {
+    let system: Vec<_> =
+        system_mounts(world, table[0].node).filter(|mount| mount.disk().is_some()).collect();
+    for mount in table
+        .iter()
+        .filter(|mount| mount.place == Place::Publish && mount.row.target.contains("~csi/"))
+    {
         let on_system = system.iter().find(|system| same_device(system.row, mount.row));
         let is_wrong = match mount.row.root.as_deref() {
             // The bound folder's path within its filesystem shows that nothing was mounted on it.
-            Some(root) if root != "/" => root.contains("/globalmount") || root.contains("kubernetes.io~csi/"),
+            Some(root) if root != "/" => {
+                root.contains("/globalmount") || root.contains("kubernetes.io~csi/")
+            }
             _ => on_system.is_some() && !is_local_driver(world.driver(mount.volume)),
         };
         if is_wrong {
             let case = cases.open(RootDiskWrite, mount.volume, ON_ROOT).mount(mount);
             if let Some(system) = on_system {
-                case.cite(&system.row.origin, format!("{} on {}", system.row.source, system.row.target));
+                case.cite(
+                    &system.row.origin,
+                    format!("{} on {}", system.row.source, system.row.target),
+                );
             }
         }
     }
@@ -76,17 +97,39 @@ fn root_disk_inside_pods(cases: &mut Cases<'_, '_>) {
         let (namespace, name) = name.split_once('/').unwrap_or(("", name));
         let id = world.complete(PodId { namespace, name, uid: "" });
         let pod = world.pod(id);
-        let is_runtimes = |row: &Seen<MountRow>| ["/etc/hosts", "/dev/termination-log"].contains(&row.target.as_str());
-        let system = system_mounts(world, pod.map_or("", |pod| &pod.node)).map(|mount| mount.row).chain(table.mounts.iter().filter(|row| is_runtimes(row)));
+        let is_runtimes = |row: &Seen<MountRow>| {
+            ["/etc/hosts", "/dev/termination-log"].contains(&row.target.as_str())
+        };
+        let system = system_mounts(world, pod.map_or("", |pod| &pod.node))
+            .map(|mount| mount.row)
+            .chain(table.mounts.iter().filter(|row| is_runtimes(row)));
         let system: BTreeSet<&str> = system.map(|row| row.source.as_str()).collect();
-        let data: Vec<_> = table.mounts.iter().filter(|row| row.source.starts_with("/dev/") && !row.target.starts_with("/etc/") && !is_runtimes(row) && row.target != "/").collect();
+        let data: Vec<_> = table
+            .mounts
+            .iter()
+            .filter(|row| {
+                row.source.starts_with("/dev/")
+                    && !row.target.starts_with("/etc/")
+                    && !is_runtimes(row)
+                    && row.target != "/"
+            })
+            .collect();
         if data.is_empty() || !data.iter().all(|row| system.contains(row.source.as_str())) {
             continue;
         }
         let evidence = format!("in pod {id}, {} is on {}", data[0].target, data[0].source);
-        let is_disk = |volume: &&str| !world.attachments(volume).is_empty() || !world.driver(volume).is_empty() && !is_local_driver(world.driver(volume)) && !is_share(world, volume);
+        let is_disk = |volume: &&str| {
+            !world.attachments(volume).is_empty()
+                || !world.driver(volume).is_empty()
+                    && !is_local_driver(world.driver(volume))
+                    && !is_share(world, volume)
+        };
         if let Some(volume) = pod.and_then(|pod| world.volumes_of(pod).find(is_disk)) {
-            cases.open(RootDiskWrite, volume, ON_ROOT).volume(volume).pod(id).cite(&data[0].origin, evidence);
+            cases
+                .open(RootDiskWrite, volume, ON_ROOT)
+                .volume(volume)
+                .pod(id)
+                .cite(&data[0].origin, evidence);
         } else if let [case] = &mut cases.of(RootDiskWrite).collect::<Vec<_>>()[..] {
             match &mut case.pods[..] {
                 [only] if only.may_be(id) => only.fill_from(id),
@@ -105,15 +148,37 @@ fn shared_devices<'w>(cases: &mut Cases<'_, 'w>, table: &[Mount<'w>]) {
     }
     for (device, mounts) in by_device {
         // Where a table hides which folder is bound, volumes may be folders of one disk of the node's.
-        let is_disk = is_whole_data_disk(kernel_name(device)) || device.contains("mpath") || mounts.iter().any(|mount| mount.place == Place::Stage);
+        let is_disk = is_whole_data_disk(kernel_name(device))
+            || device.contains("mpath")
+            || mounts.iter().any(|mount| mount.place == Place::Stage);
         let may_be_folders = !is_disk || mounts.iter().any(|mount| mount.place == Place::Elsewhere);
-        let is_whole = |mount: &Mount<'_>| mount.row.root.as_deref().map_or(!may_be_folders && !is_local_driver(world.driver(mount.volume)), |root| root == "/");
-        let whole: Vec<_> = mounts.iter().filter(|mount| matches!(mount.place, Place::Publish | Place::Stage) && is_whole(mount)).collect();
+        let is_whole =
+            |mount: &Mount<'_>| {
+                mount.row.root.as_deref().map_or(
+                    !may_be_folders && !is_local_driver(world.driver(mount.volume)),
+                    |root| root == "/",
+                )
+            };
+        let whole: Vec<_> = mounts
+            .iter()
+            .filter(|mount| matches!(mount.place, Place::Publish | Place::Stage) && is_whole(mount))
+            .collect();
         // A volume known only by a hash may be any of those that are known by name.
-        let (named, hashed): (BTreeSet<&str>, BTreeSet<&str>) = whole.iter().map(|mount| mount.volume).partition(|volume| world.is_persistent_volume(volume));
-        let disks: BTreeSet<&str> = named.iter().map(|volume| Some(world.aliases.disk(volume).handle).filter(|handle| !handle.is_empty()).unwrap_or(volume)).collect();
+        let (named, hashed): (BTreeSet<&str>, BTreeSet<&str>) = whole
+            .iter()
+            .map(|mount| mount.volume)
+            .partition(|volume| world.is_persistent_volume(volume));
+        let disks: BTreeSet<&str> = named
+            .iter()
+            .map(|volume| {
+                Some(world.aliases.disk(volume).handle)
+                    .filter(|handle| !handle.is_empty())
+                    .unwrap_or(volume)
+            })
+            .collect();
         if disks.len() > 1 || hashed.len() > 1 {
-            let case = cases.open(WrongDevice, &format!("{} {device}", table[0].node), SHARED_DEVICE);
+            let case =
+                cases.open(WrongDevice, &format!("{} {device}", table[0].node), SHARED_DEVICE);
             for mount in whole {
                 case.mount(mount);
             }
@@ -123,9 +188,13 @@ fn shared_devices<'w>(cases: &mut Cases<'_, 'w>, table: &[Mount<'w>]) {
 
 /// Whether a serial, a WWN or a by-id name carries a handle. Serials drop dashes, and virtio cuts them to 20 characters.
 pub fn carries(serial: &str, handle: &str) -> bool {
-    let plain = |text: &str| text.chars().filter(char::is_ascii_alphanumeric).collect::<String>().to_ascii_lowercase();
+    let plain = |text: &str| {
+        text.chars().filter(char::is_ascii_alphanumeric).collect::<String>().to_ascii_lowercase()
+    };
     let (serial, handle) = (plain(serial), plain(kernel_name(handle)));
-    handle.len() >= 6 && (serial.contains(&handle) || handle.get(..16).is_some_and(|start| handle.len() >= 32 && serial.contains(start)))
+    handle.len() >= 6
+        && (serial.contains(&handle)
+            || handle.get(..16).is_some_and(|start| handle.len() >= 32 && serial.contains(start)))
 }
 
 /// Whether the serial's form shows that it is made from a handle, and not from this one.
@@ -136,29 +205,65 @@ pub fn is_anothers(serial: &str, handle: &str) -> bool {
 fn serials(cases: &mut Cases<'_, '_>) {
     let world = cases.world;
     let facts = world.facts;
-    let on = |node: &Option<String>, wanted: &str| agree(node.as_deref().map_or("", |name| name.split('.').next().unwrap_or(name)), wanted.split('.').next().unwrap_or(wanted));
+    let on = |node: &Option<String>, wanted: &str| {
+        agree(
+            node.as_deref().map_or("", |name| name.split('.').next().unwrap_or(name)),
+            wanted.split('.').next().unwrap_or(wanted),
+        )
+    };
     let listed = facts.block_devices.iter().filter(|device| device.parent.is_none());
-    let listed = listed.flat_map(|device| [&device.serial, &device.wwn].into_iter().flatten().map(move |serial| (&device.node, device.name.as_str(), serial.as_str(), &device.origin)));
-    let linked = facts.device_aliases.iter().filter_map(|alias| Some((&alias.node, alias.device.as_deref()?, alias.name.as_str(), &alias.origin)));
-    let names: Vec<_> = listed.chain(linked).filter(|(_, device, ..)| is_whole_data_disk(device)).collect();
+    let listed = listed.flat_map(|device| {
+        [&device.serial, &device.wwn].into_iter().flatten().map(move |serial| {
+            (&device.node, device.name.as_str(), serial.as_str(), &device.origin)
+        })
+    });
+    let linked = facts.device_aliases.iter().filter_map(|alias| {
+        Some((&alias.node, alias.device.as_deref()?, alias.name.as_str(), &alias.origin))
+    });
+    let names: Vec<_> =
+        listed.chain(linked).filter(|(_, device, ..)| is_whole_data_disk(device)).collect();
     if names.is_empty() {
         return;
     }
-    for mount in world.mounts.iter().filter(|mount| matches!(mount.place, Place::Publish | Place::Stage)) {
+    for mount in
+        world.mounts.iter().filter(|mount| matches!(mount.place, Place::Publish | Place::Stage))
+    {
         let Some(disk) = mount.disk().filter(|disk| is_whole_data_disk(disk)) else { continue };
         let handle = world.aliases.disk(mount.volume).handle;
         let here = || names.iter().filter(|(node, ..)| on(node, mount.node));
         // lsblk reads the device itself, and comes before links that may be stale.
         let own = here().find(|(_, device, ..)| *device == disk);
-        let is_wrong = |serial: &str| match serial.strip_prefix("vol").filter(|_| handle.is_empty() && mount.volume.len() == 64) {
-            Some(digits) => handle_hash(&format!("vol-{}", digits.trim_start_matches('-'))) != mount.volume && mount.row.target.contains("ebs.csi"),
-            None => !carries(serial, handle) && (is_anothers(serial, handle) || !handle.is_empty() && world.aliases.disks().any(|(_, other)| carries(serial, other.handle))),
+        let is_wrong = |serial: &str| match serial
+            .strip_prefix("vol")
+            .filter(|_| handle.is_empty() && mount.volume.len() == 64)
+        {
+            Some(digits) => {
+                handle_hash(&format!("vol-{}", digits.trim_start_matches('-'))) != mount.volume
+                    && mount.row.target.contains("ebs.csi")
+            }
+            None => {
+                !carries(serial, handle)
+                    && (is_anothers(serial, handle)
+                        || !handle.is_empty()
+                            && world
+                                .aliases
+                                .disks()
+                                .any(|(_, other)| carries(serial, other.handle)))
+            }
         };
         let is_confirmed = own.is_some_and(|(.., serial, _)| carries(serial, handle));
-        let elsewhere = here().find(|(_, device, serial, _)| *device != disk && carries(serial, handle));
-        let elsewhere = elsewhere.filter(|_| !here().any(|(_, device, serial, _)| *device == disk && carries(serial, handle)));
-        let Some((_, device, serial, origin)) = own.filter(|(.., serial, _)| is_wrong(serial)).or(elsewhere).filter(|_| !is_confirmed) else { continue };
-        let case = cases.open(WrongDevice, &format!("{} {}", mount.node, mount.row.source), WRONG_SERIAL);
+        let elsewhere =
+            here().find(|(_, device, serial, _)| *device != disk && carries(serial, handle));
+        let elsewhere = elsewhere.filter(|_| {
+            !here().any(|(_, device, serial, _)| *device == disk && carries(serial, handle))
+        });
+        let Some((_, device, serial, origin)) =
+            own.filter(|(.., serial, _)| is_wrong(serial)).or(elsewhere).filter(|_| !is_confirmed)
+        else {
+            continue;
+        };
+        let case =
+            cases.open(WrongDevice, &format!("{} {}", mount.node, mount.row.source), WRONG_SERIAL);
         case.mount(mount).cite(origin, format!("{device} is {serial}"));
         if let Some(volume) = world.volume(mount.volume) {
             case.cite(&volume.origin, format!("{} is {handle}", mount.volume));
@@ -172,20 +277,55 @@ fn is_share(world: &World<'_>, volume: &str) -> bool {
 
 fn two_writers(cases: &mut Cases<'_, '_>) {
     let world = cases.world;
-    let is_up = |node: &str| world.node(node).is_none_or(|node| node.ready.is_none() || node.is_ready());
-    let attached = world.objects.attachments.iter().map(|attachment| attachment.fact.volume.as_str());
-    let claimed = world.objects.volumes.iter().map(|volume| volume.fact.meta.name.as_str()).filter(|volume| !world.driver(volume).is_empty());
-    let volumes: BTreeSet<&str> = attached.chain(claimed).filter(|volume| world.attachments(volume).len() > 1 || world.users(volume).nth(1).is_some()).collect();
-    for volume in volumes.into_iter().filter(|volume| world.is_exclusive(volume) == Some(true) && !is_share(world, volume)) {
-        let holders: Vec<_> = world.attachments(volume).iter().filter(|it| it.attached && is_up(&it.node)).collect();
-        let is_live = |pod: &Pod| pod.phase == "Running" && pod.running_containers.map_or(pod.meta.deleted.is_none(), |count| count > 0) && is_up(&pod.node);
+    let is_up =
+        |node: &str| world.node(node).is_none_or(|node| node.ready.is_none() || node.is_ready());
+    let attached =
+        world.objects.attachments.iter().map(|attachment| attachment.fact.volume.as_str());
+    let claimed = world
+        .objects
+        .volumes
+        .iter()
+        .map(|volume| volume.fact.meta.name.as_str())
+        .filter(|volume| !world.driver(volume).is_empty());
+    let volumes: BTreeSet<&str> = attached
+        .chain(claimed)
+        .filter(|volume| {
+            world.attachments(volume).len() > 1 || world.users(volume).nth(1).is_some()
+        })
+        .collect();
+    for volume in volumes
+        .into_iter()
+        .filter(|volume| world.is_exclusive(volume) == Some(true) && !is_share(world, volume))
+    {
+        let holders: Vec<_> =
+            world.attachments(volume).iter().filter(|it| it.attached && is_up(&it.node)).collect();
+        let is_live = |pod: &Pod| {
+            pod.phase == "Running"
+                && pod.running_containers.map_or(pod.meta.deleted.is_none(), |count| count > 0)
+                && is_up(&pod.node)
+        };
         let mut pods: Vec<_> = world.users(volume).collect();
         let writers: BTreeSet<&str> = if pods.is_empty() {
             // A table of pods names no claims, so any running pod on the node may be the writer.
-            let runs_there = |node: &str| world.objects.pods.iter().next().is_none() || world.objects.pods.iter().any(|pod| pod.node == node && is_live(pod) && pod.meta.uid.is_empty());
-            holders.iter().filter(|it| it.meta.deleted.is_none() && runs_there(&it.node)).map(|it| it.node.as_str()).collect()
+            let runs_there = |node: &str| {
+                world.objects.pods.iter().next().is_none()
+                    || world
+                        .objects
+                        .pods
+                        .iter()
+                        .any(|pod| pod.node == node && is_live(pod) && pod.meta.uid.is_empty())
+            };
+            holders
+                .iter()
+                .filter(|it| it.meta.deleted.is_none() && runs_there(&it.node))
+                .map(|it| it.node.as_str())
+                .collect()
         } else {
-            pods.retain(|pod| is_live(pod) && (world.attachments(volume).is_empty() || holders.iter().any(|it| it.node == pod.node)));
+            pods.retain(|pod| {
+                is_live(pod)
+                    && (world.attachments(volume).is_empty()
+                        || holders.iter().any(|it| it.node == pod.node))
+            });
             pods.iter().map(|pod| pod.fact.node.as_str()).filter(|node| !node.is_empty()).collect()
         };
         if writers.len() > 1 {
@@ -199,20 +339,36 @@ fn two_writers(cases: &mut Cases<'_, '_>) {
         }
     }
     let mut mounted: BTreeMap<&str, Vec<&Mount<'_>>> = BTreeMap::new();
-    for mount in world.mounts.iter().filter(|mount| matches!(mount.place, Place::Publish | Place::Stage) && !mount.node.is_empty()) {
-        let is_cluster_aware = mount.row.fs_type.as_deref().is_some_and(|name| ["gfs2", "ocfs2"].contains(&name));
-        if mount.disk().is_some() && mount.may_be_whole() && !mount.row.read_only && !is_cluster_aware && !world.driver(mount.volume).is_empty() | mount.volume.starts_with("pvc-") | (mount.place == Place::Stage) {
+    for mount in world.mounts.iter().filter(|mount| {
+        matches!(mount.place, Place::Publish | Place::Stage) && !mount.node.is_empty()
+    }) {
+        let is_cluster_aware =
+            mount.row.fs_type.as_deref().is_some_and(|name| ["gfs2", "ocfs2"].contains(&name));
+        if mount.disk().is_some()
+            && mount.may_be_whole()
+            && !mount.row.read_only
+            && !is_cluster_aware
+            && !world.driver(mount.volume).is_empty()
+                | mount.volume.starts_with("pvc-")
+                | (mount.place == Place::Stage)
+        {
             mounted.entry(mount.volume).or_default().push(mount);
         }
     }
-    for (volume, mounts) in mounted.into_iter().filter(|(_, mounts)| mounts.iter().any(|mount| mount.node != mounts[0].node)) {
+    for (volume, mounts) in mounted
+        .into_iter()
+        .filter(|(_, mounts)| mounts.iter().any(|mount| mount.node != mounts[0].node))
+    {
         let case = cases.open(TwoWriters, volume, TWO_NODES);
         for mount in mounts {
             case.mount(mount);
         }
     }
     let protected = "ext4 found {device} on {node} already mounted by another machine.";
-    cases.judge(Rule { fault: TwoWriters, patience: Patience::None, anchor: by_volume, cause: protected }, world.with(MountedElsewhere));
+    cases.judge(
+        Rule { fault: TwoWriters, patience: Patience::None, anchor: by_volume, cause: protected },
+        world.with(MountedElsewhere),
+    );
 }
 
 /// Two clients in one answer of `rbd status`.
@@ -221,19 +377,38 @@ fn two_watchers(cases: &mut Cases<'_, '_>) {
     let watchers: Vec<_> = world.with(Watcher).collect();
     for pair in watchers.windows(2) {
         let (a, b) = (&pair[0].history.last.origin, &pair[1].history.last.origin);
-        let is_one_answer = a.source == b.source && a.line.abs_diff(b.line) == 1 && pair[0].volume == pair[1].volume;
+        let is_one_answer = a.source == b.source
+            && a.line.abs_diff(b.line) == 1
+            && pair[0].volume == pair[1].volume;
         if !is_one_answer || pair[0].names.holders == pair[1].names.holders {
             continue;
         }
         // The image's name ends in the same UUID as the volume's handle.
         let image = pair[0].volume;
-        let named = world.aliases.disks().filter(|(volume, disk)| *volume != image && image.get(image.len().saturating_sub(36)..).is_some_and(|id| id.len() == 36 && disk.handle.ends_with(id)));
-        let mut volumes = world.objects.volumes.iter().map(|volume| volume.fact.meta.name.as_str()).chain(world.objects.claims.iter().map(|claim| claim.fact.volume.as_str()));
-        let only = volumes.next().filter(|first| !first.is_empty() && volumes.all(|other| other == *first));
+        let named = world.aliases.disks().filter(|(volume, disk)| {
+            *volume != image
+                && image
+                    .get(image.len().saturating_sub(36)..)
+                    .is_some_and(|id| id.len() == 36 && disk.handle.ends_with(id))
+        });
+        let mut volumes = world
+            .objects
+            .volumes
+            .iter()
+            .map(|volume| volume.fact.meta.name.as_str())
+            .chain(world.objects.claims.iter().map(|claim| claim.fact.volume.as_str()));
+        let only = volumes
+            .next()
+            .filter(|first| !first.is_empty() && volumes.all(|other| other == *first));
         let volume = named.map(|(volume, _)| volume).min().or(only).unwrap_or(image);
         if world.is_exclusive(volume) != Some(false) {
-            let clients = pair.iter().flat_map(|clue| clue.holders()).collect::<Vec<_>>().join(" and ");
-            let case = cases.open(TwoWriters, volume, "{volume} admits one writer, and two Ceph clients have it open: {detail}.");
+            let clients =
+                pair.iter().flat_map(|clue| clue.holders()).collect::<Vec<_>>().join(" and ");
+            let case = cases.open(
+                TwoWriters,
+                volume,
+                "{volume} admits one writer, and two Ceph clients have it open: {detail}.",
+            );
             case.detail(clients).volume(volume).quote(pair[0]).quote(pair[1]);
         }
     }

@@ -15,19 +15,42 @@ use crate::world::{Clue, Mount, Patience, Place, World, agree, is_whole_data_dis
 const ANY_ZONE: SignedDuration = SignedDuration::from_hours(14);
 const MOMENTS: SignedDuration = SignedDuration::from_mins(2);
 /// Tasks that block only on storage.
-const STORAGE_TASKS: [&str; 12] = ["mount", "mkfs", "mke2fs", "fsck", "blkid", "jbd2/", "xfs", "resize2fs", "kubelet", "csi", "sync", "rbd"];
+const STORAGE_TASKS: [&str; 12] = [
+    "mount",
+    "mkfs",
+    "mke2fs",
+    "fsck",
+    "blkid",
+    "jbd2/",
+    "xfs",
+    "resize2fs",
+    "kubelet",
+    "csi",
+    "sync",
+    "rbd",
+];
 
 fn is_from_kernel(clue: &Clue<'_>) -> bool {
-    clue.step.is_none() && clue.volume.is_empty() && !clue.device().is_empty() && !clue.device().starts_with('/')
+    clue.step.is_none()
+        && clue.volume.is_empty()
+        && !clue.device().is_empty()
+        && !clue.device().starts_with('/')
 }
 
-fn mounts_of<'a, 'w>(world: &'a World<'w>, node: &'a str, device: &'a str) -> impl Iterator<Item = &'a Mount<'w>> {
+fn mounts_of<'a, 'w>(
+    world: &'a World<'w>,
+    node: &'a str,
+    device: &'a str,
+) -> impl Iterator<Item = &'a Mount<'w>> {
     world.mounts.iter().filter(move |mount| mount.disk() == Some(device) && agree(mount.node, node))
 }
 
 /// The volume on a device: `Some("")` for a disk that looks like one, and `None` for the node's own.
 fn volume_on<'w>(world: &World<'w>, node: &str, device: &str) -> Option<&'w str> {
-    if let Some(mount) = mounts_of(world, node, device).filter(|mount| matches!(mount.place, Place::Publish | Place::Stage)).min_by_key(|mount| mount.place != Place::Publish) {
+    if let Some(mount) = mounts_of(world, node, device)
+        .filter(|mount| matches!(mount.place, Place::Publish | Place::Stage))
+        .min_by_key(|mount| mount.place != Place::Publish)
+    {
         return Some(mount.volume);
     }
     (is_whole_data_disk(device) && mounts_of(world, node, device).next().is_none()).then_some("")
@@ -36,29 +59,60 @@ fn volume_on<'w>(world: &World<'w>, node: &str, device: &str) -> Option<&'w str>
 pub fn run<'a, 'w>(cases: &mut Cases<'a, 'w>) {
     let world = cases.world;
     let mut by_device: BTreeMap<(&str, &str), Vec<&'a Clue<'w>>> = BTreeMap::new();
-    let signs = [DiskIoError, FilesystemAborted, FilesystemError, FilesystemDamaged, DuplicateUuid, DeviceInUse, Remounted];
+    let signs = [
+        DiskIoError,
+        FilesystemAborted,
+        FilesystemError,
+        FilesystemDamaged,
+        DuplicateUuid,
+        DeviceInUse,
+        Remounted,
+    ];
     for clue in world.with_any(&signs).into_iter().filter(|clue| is_from_kernel(clue)) {
         by_device.entry((clue.node, clue.device())).or_default().push(clue);
     }
     for ((node, device), clues) in by_device {
-        let (fresh_starts, mut errors): (Vec<_>, Vec<_>) = clues.into_iter().partition(|clue| clue.has(Remounted));
-        let shows = |errors: &[&Clue<'_>], signs: &[_]| errors.iter().any(|clue| clue.signs.any(signs));
+        let (fresh_starts, mut errors): (Vec<_>, Vec<_>) =
+            clues.into_iter().partition(|clue| clue.has(Remounted));
+        let shows =
+            |errors: &[&Clue<'_>], signs: &[_]| errors.iter().any(|clue| clue.signs.any(signs));
         let volume = volume_on(world, node, device);
-        if !shows(&errors, &[FilesystemDamaged]) && (volume.is_some() || device.starts_with("dm-")) && pulled(cases, &errors, volume.unwrap_or_default()) {
+        if !shows(&errors, &[FilesystemDamaged])
+            && (volume.is_some() || device.starts_with("dm-"))
+            && pulled(cases, &errors, volume.unwrap_or_default())
+        {
             continue;
         }
         let last = errors.last().copied();
-        let was_broken = shows(&errors, &[FilesystemAborted, FilesystemError, FilesystemDamaged, DuplicateUuid]);
-        errors.retain(|error| !fresh_starts.iter().any(|start| start.outlasts(error)) && !is_history(world, error));
+        let was_broken =
+            shows(&errors, &[FilesystemAborted, FilesystemError, FilesystemDamaged, DuplicateUuid]);
+        errors.retain(|error| {
+            !fresh_starts.iter().any(|start| start.outlasts(error)) && !is_history(world, error)
+        });
         let (fault, cause) = if shows(&errors, &[DuplicateUuid]) {
-            (FsRefusesMount, "the filesystem on {device} of {node} has the same UUID as one that is mounted, as a clone or a restored snapshot does.")
+            (
+                FsRefusesMount,
+                "the filesystem on {device} of {node} has the same UUID as one that is mounted, as a clone or a restored snapshot does.",
+            )
         } else if shows(&errors, &[FilesystemDamaged]) {
-            (FsRefusesMount, "the filesystem on {device} of {node} is damaged, and the kernel will not use it.")
+            (
+                FsRefusesMount,
+                "the filesystem on {device} of {node} is damaged, and the kernel will not use it.",
+            )
         } else if shows(&errors, &[FilesystemAborted, FilesystemError]) {
-            (DeadMount, "the filesystem on {device} of {node} is still mounted, but its disk no longer answers.")
+            (
+                DeadMount,
+                "the filesystem on {device} of {node} is still mounted, but its disk no longer answers.",
+            )
         } else {
             if let Some(last) = last.filter(|_| was_broken && volume.is_some()) {
-                cases.note_lesser(DeadMount, device, NoteKind::Healed, "healed: the errors stopped, or the filesystem was mounted anew", last);
+                cases.note_lesser(
+                    DeadMount,
+                    device,
+                    NoteKind::Healed,
+                    "healed: the errors stopped, or the filesystem was mounted anew",
+                    last,
+                );
             }
             continue;
         };
@@ -73,11 +127,20 @@ pub fn run<'a, 'w>(cases: &mut Cases<'a, 'w>) {
             // The message of a failed mount is beside the kubelet's, which names the volume.
             Some("") | None if join(cases, fault, node, device, add) => {}
             Some(volume) => {
-                let anchor = if volume.is_empty() { format!("{node} {device}") } else { volume.to_owned() };
+                let anchor =
+                    if volume.is_empty() { format!("{node} {device}") } else { volume.to_owned() };
                 add(cases.open(fault, &anchor, cause).volume(volume));
             }
-            None if shows(&errors, &[DuplicateUuid]) => add(cases.open(fault, &format!("{node} {device}"), cause)),
-            None => cases.note_lesser(fault, device, NoteKind::Unclear, "shows in the kernel's log, on a device that no volume is known to use", errors[0]),
+            None if shows(&errors, &[DuplicateUuid]) => {
+                add(cases.open(fault, &format!("{node} {device}"), cause))
+            }
+            None => cases.note_lesser(
+                fault,
+                device,
+                NoteKind::Unclear,
+                "shows in the kernel's log, on a device that no volume is known to use",
+                errors[0],
+            ),
         }
     }
 }
@@ -85,12 +148,25 @@ pub fn run<'a, 'w>(cases: &mut Cases<'a, 'w>) {
 /// Errors that ended a day before their log did are of a mount that has gone since.
 fn is_history(world: &World<'_>, error: &Clue<'_>) -> bool {
     let collected = world.facts.clock.collected.zip(error.last);
-    collected.is_some_and(|(collected, last)| collected.duration_since(last) > SignedDuration::from_hours(24))
+    collected.is_some_and(|(collected, last)| {
+        collected.duration_since(last) > SignedDuration::from_hours(24)
+    })
 }
 
 /// Adds to the cases of a fault on a node, or to the one among them that names the device.
-fn join<'w>(cases: &mut Cases<'_, 'w>, fault: Fault, node: &str, device: &str, add: impl Fn(&mut Case<'w>)) -> bool {
-    let mut near: Vec<_> = cases.of(fault).filter(|case| !case.volumes.is_empty() && agree(case.nodes.first().copied().unwrap_or_default(), node)).collect();
+fn join<'w>(
+    cases: &mut Cases<'_, 'w>,
+    fault: Fault,
+    node: &str,
+    device: &str,
+    add: impl Fn(&mut Case<'w>),
+) -> bool {
+    let mut near: Vec<_> = cases
+        .of(fault)
+        .filter(|case| {
+            !case.volumes.is_empty() && agree(case.nodes.first().copied().unwrap_or_default(), node)
+        })
+        .collect();
     let names_it = |case: &Case<'_>| case.devices.iter().any(|known| kernel_name(known) == device);
     if near.iter().any(|case| names_it(case)) {
         near.retain(|case| names_it(case));
@@ -109,22 +185,58 @@ fn join<'w>(cases: &mut Cases<'_, 'w>, fault: Fault, node: &str, device: &str, a
 /// Opens a case if a device's errors follow its being detached by force.
 fn pulled<'a, 'w>(cases: &mut Cases<'a, 'w>, errors: &[&'a Clue<'w>], volume: &'w str) -> bool {
     let world = cases.world;
-    let Some(error) = errors.iter().find(|clue| clue.signs.any(&[FilesystemAborted, DiskIoError, FilesystemError])) else { return false };
-    let was_mounted = errors.iter().any(|clue| clue.signs.any(&[FilesystemAborted, FilesystemError]));
-    let fits = |cause: &&Clue<'w>, reach| cause.may_share_node(error) && agree(cause.volume, volume) && cause.is_near(error, reach);
-    let forced = world.with_any(&[ForcedAfterTimeout, ForcedOutOfService, DetachedByHand]).into_iter().filter(|cause| fits(cause, ANY_ZONE));
-    let forced = forced.min_by_key(|cause| cause.last.zip(error.first).map(|(a, b)| a.duration_since(b).abs()));
-    let detached = || world.with(Succeeded).find(|cause| cause.at(&[Step::Detach]) && !error.node.is_empty() && error.first.is_some() && fits(cause, MOMENTS));
-    let unplugged = || world.with(DiskUnplugged).find(|cause| fits(cause, MOMENTS) && cause.history.first.origin.line.abs_diff(error.history.first.origin.line) < 50);
-    let deleted = || world.with(PodForceDeleted).find(|cause| cause.first.is_none() && fits(cause, MOMENTS));
-    let Some(cause) = forced.or_else(|| was_mounted.then(|| detached().or_else(deleted).or_else(unplugged)).flatten()) else { return false };
+    let Some(error) = errors
+        .iter()
+        .find(|clue| clue.signs.any(&[FilesystemAborted, DiskIoError, FilesystemError]))
+    else {
+        return false;
+    };
+    let was_mounted =
+        errors.iter().any(|clue| clue.signs.any(&[FilesystemAborted, FilesystemError]));
+    let fits = |cause: &&Clue<'w>, reach| {
+        cause.may_share_node(error) && agree(cause.volume, volume) && cause.is_near(error, reach)
+    };
+    let forced = world
+        .with_any(&[ForcedAfterTimeout, ForcedOutOfService, DetachedByHand])
+        .into_iter()
+        .filter(|cause| fits(cause, ANY_ZONE));
+    let forced = forced
+        .min_by_key(|cause| cause.last.zip(error.first).map(|(a, b)| a.duration_since(b).abs()));
+    let detached = || {
+        world.with(Succeeded).find(|cause| {
+            cause.at(&[Step::Detach])
+                && !error.node.is_empty()
+                && error.first.is_some()
+                && fits(cause, MOMENTS)
+        })
+    };
+    let unplugged = || {
+        world.with(DiskUnplugged).find(|cause| {
+            fits(cause, MOMENTS)
+                && cause.history.first.origin.line.abs_diff(error.history.first.origin.line) < 50
+        })
+    };
+    let deleted =
+        || world.with(PodForceDeleted).find(|cause| cause.first.is_none() && fits(cause, MOMENTS));
+    let Some(cause) = forced
+        .or_else(|| was_mounted.then(|| detached().or_else(deleted).or_else(unplugged)).flatten())
+    else {
+        return false;
+    };
     let anchor = first_known([volume, cause.volume, error.node, error.device()]);
-    let case = cases.open(DetachLiveWriter, anchor, "{volume} was detached from {node} while it was mounted there and being written to.");
+    let case = cases.open(
+        DetachLiveWriter,
+        anchor,
+        "{volume} was detached from {node} while it was mounted there and being written to.",
+    );
     case.node(error.node).clue(cause).volume(volume);
     for error in errors {
         case.clue(error);
     }
-    let forced_pods: Vec<_> = world.with(PodForceDeleted).filter(|pod| pod.is_near(cause, MOMENTS) && pod.may_share_node(error)).collect();
+    let forced_pods: Vec<_> = world
+        .with(PodForceDeleted)
+        .filter(|pod| pod.is_near(cause, MOMENTS) && pod.may_share_node(error))
+        .collect();
     if let [pod] = forced_pods[..] {
         case.clue(pod);
     }
@@ -134,26 +246,50 @@ fn pulled<'a, 'w>(cases: &mut Cases<'a, 'w>, errors: &[&'a Clue<'w>], volume: &'
 /// Blocked tasks and silent servers back up a hung call, or stand for one.
 pub fn hung_tasks<'a, 'w>(cases: &mut Cases<'a, 'w>) {
     let world = cases.world;
-    let is_back = |silent: &Clue<'_>| world.with(ServerBack).any(|back| back.names.holders == silent.names.holders && back.may_share_node(silent) && back.outlasts(silent));
+    let is_back = |silent: &Clue<'_>| {
+        world.with(ServerBack).any(|back| {
+            back.names.holders == silent.names.holders
+                && back.may_share_node(silent)
+                && back.outlasts(silent)
+        })
+    };
     let mut alone = Vec::new();
-    for clue in world.with_any(&[TaskHung, ServerSilent]).into_iter().filter(|clue| !clue.has(ServerSilent) || !is_back(clue)) {
+    for clue in world
+        .with_any(&[TaskHung, ServerSilent])
+        .into_iter()
+        .filter(|clue| !clue.has(ServerSilent) || !is_back(clue))
+    {
         let joined = join(cases, HungCall, clue.node, "", |case| {
             case.quote(clue).node(clue.node);
         });
-        let is_storage = clue.has(ServerSilent) || clue.holders().any(|task| STORAGE_TASKS.iter().any(|name| task.contains(name)));
-        let has_other_cause = cases.of(DeadMount).any(|case| case.nodes.iter().all(|node| agree(node, clue.node)));
+        let is_storage = clue.has(ServerSilent)
+            || clue.holders().any(|task| STORAGE_TASKS.iter().any(|name| task.contains(name)));
+        let has_other_cause =
+            cases.of(DeadMount).any(|case| case.nodes.iter().all(|node| agree(node, clue.node)));
         if !joined && !has_other_cause && is_storage {
             alone.push(clue);
         } else if !joined && !has_other_cause {
-            cases.note_lesser(HungCall, by_node(clue), NoteKind::Unclear, "may be behind a task that the kernel reports as blocked", clue);
+            cases.note_lesser(
+                HungCall,
+                by_node(clue),
+                NoteKind::Unclear,
+                "may be behind a task that the kernel reports as blocked",
+                clue,
+            );
         }
     }
     let cause = "a call to storage does not return on {node}: the kernel reports {detail}.";
     let (tasks, servers): (Vec<_>, Vec<_>) = alone.into_iter().partition(|clue| clue.has(TaskHung));
     // The kernel has already waited two minutes before it reports a task.
-    for (patience, clues, state) in [(Patience::None, tasks, "blocked"), (Patience::Retries, servers, "not responding")] {
-        cases.judge_with(Rule { fault: HungCall, patience, anchor: by_node, cause }, clues, |case, clue| {
-            case.detail(format!("{} as {state}", clue.holders().next().unwrap_or("it")));
-        });
+    for (patience, clues, state) in
+        [(Patience::None, tasks, "blocked"), (Patience::Retries, servers, "not responding")]
+    {
+        cases.judge_with(
+            Rule { fault: HungCall, patience, anchor: by_node, cause },
+            clues,
+            |case, clue| {
+                case.detail(format!("{} as {state}", clue.holders().next().unwrap_or("it")));
+            },
+        );
     }
 }

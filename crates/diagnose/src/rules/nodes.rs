@@ -31,17 +31,26 @@ struct Load<'w> {
 pub fn run<'w>(cases: &mut Cases<'_, 'w>) {
     let world = cases.world;
     let mut loads: BTreeMap<&'w str, Load<'w>> = BTreeMap::new();
-    for attachment in world.objects.attachments.iter().filter(|it| it.attached && !it.node.is_empty()) {
+    for attachment in
+        world.objects.attachments.iter().filter(|it| it.attached && !it.node.is_empty())
+    {
         loads.entry(&attachment.fact.node).or_default().attachments.push(attachment);
     }
-    for pod in world.objects.pods.iter().filter(|pod| !pod.node.is_empty() && (!pod.claims.is_empty() || pod.meta.deleted.is_some())) {
+    for pod in world.objects.pods.iter().filter(|pod| {
+        !pod.node.is_empty() && (!pod.claims.is_empty() || pod.meta.deleted.is_some())
+    }) {
         loads.entry(&pod.fact.node).or_default().pods.push(pod);
     }
     for node in world.objects.nodes.iter().filter(|node| !node.volumes_attached.is_empty()) {
         loads.entry(&node.fact.meta.name).or_default();
     }
-    let leases = world.facts.leases.iter().filter(|lease| ["", "kube-node-lease"].contains(&lease.meta.namespace.as_str()));
-    let renewed: HashMap<&str, Timestamp> = leases.filter_map(|lease| Some((lease.meta.name.as_str(), lease.renewed?))).collect();
+    let leases = world
+        .facts
+        .leases
+        .iter()
+        .filter(|lease| ["", "kube-node-lease"].contains(&lease.meta.namespace.as_str()));
+    let renewed: HashMap<&str, Timestamp> =
+        leases.filter_map(|lease| Some((lease.meta.name.as_str(), lease.renewed?))).collect();
     wrong_fences(cases, &renewed, &loads);
     for (&name, load) in &loads {
         if is_gone(world, name) {
@@ -65,48 +74,96 @@ pub fn is_gone(world: &World<'_>, name: &str) -> bool {
 pub fn is_dead(world: &World<'_>, name: &str) -> bool {
     match world.node(name).and_then(|node| node.ready.as_ref()) {
         // A kubelet that posts "not ready" is alive.
-        Some(ready) => ready.status.is_none() || ready.status == Some(false) && ready.heartbeat.is_none_or(|beat| world.age(beat) > STATUS_IS_FRESH),
+        Some(ready) => {
+            ready.status.is_none()
+                || ready.status == Some(false)
+                    && ready.heartbeat.is_none_or(|beat| world.age(beat) > STATUS_IS_FRESH)
+        }
         None => {
             let mut changes = world.with(NodeNotReady).filter(|clue| clue.node == name);
-            changes.any(|down| !world.with(NodeReady).any(|up| up.node == name && up.outlasts(down)))
+            changes
+                .any(|down| !world.with(NodeReady).any(|up| up.node == name && up.outlasts(down)))
         }
     }
 }
 
-pub fn waits_for<'a, 'w>(world: &'a World<'w>, volume: &str) -> impl Iterator<Item = &'a Clue<'w>> + use<'a, 'w> {
-    world.about(volume).filter(|clue| clue.has(MultiAttach) && world.healed(clue, Patience::Time).is_none())
+pub fn waits_for<'a, 'w>(
+    world: &'a World<'w>,
+    volume: &str,
+) -> impl Iterator<Item = &'a Clue<'w>> + use<'a, 'w> {
+    world
+        .about(volume)
+        .filter(|clue| clue.has(MultiAttach) && world.healed(clue, Patience::Time).is_none())
 }
 
 fn dead<'w>(cases: &mut Cases<'_, 'w>, name: &'w str, load: &Load<'w>) {
     let world = cases.world;
     let node = world.node(name);
     // A dead node's own list of volumes stays as it was, so the attachments are better where there are any.
-    let listed = node.into_iter().flat_map(|node| &node.fact.volumes_attached).filter(|_| !world.lists(Kind::Attachment, ""));
-    let listed = listed.map(|name| world.aliases.volume(split_unique_volume_name(name).map_or(name, |(_, handle)| handle)));
-    let volumes: Vec<&str> = load.attachments.iter().map(|it| it.fact.volume.as_str()).chain(listed).collect();
+    let listed = node
+        .into_iter()
+        .flat_map(|node| &node.fact.volumes_attached)
+        .filter(|_| !world.lists(Kind::Attachment, ""));
+    let listed = listed.map(|name| {
+        world.aliases.volume(split_unique_volume_name(name).map_or(name, |(_, handle)| handle))
+    });
+    let volumes: Vec<&str> =
+        load.attachments.iter().map(|it| it.fact.volume.as_str()).chain(listed).collect();
     // A table's row does not show whether a pod has claims.
-    let may_have_claims = |pod: &Pod| !pod.claims.is_empty() || pod.meta.uid.is_empty() && pod.running_containers.is_none() | pod.meta.controller.is_none();
-    let is_local = |pod: &Pod| !pod.claims.is_empty() && pod.claims.len() == world.volumes_of(pod).filter(|volume| world.is_local(volume)).count();
-    let pods: Vec<_> = load.pods.iter().filter(|pod| may_have_claims(pod) && !is_local(pod) && !pod.is_terminal() | pod.meta.deleted.is_some()).collect();
+    let may_have_claims = |pod: &Pod| {
+        !pod.claims.is_empty()
+            || pod.meta.uid.is_empty()
+                && pod.running_containers.is_none() | pod.meta.controller.is_none()
+    };
+    let is_local = |pod: &Pod| {
+        !pod.claims.is_empty()
+            && pod.claims.len()
+                == world.volumes_of(pod).filter(|volume| world.is_local(volume)).count()
+    };
+    let pods: Vec<_> = load
+        .pods
+        .iter()
+        .filter(|pod| {
+            may_have_claims(pod)
+                && !is_local(pod)
+                && !pod.is_terminal() | pod.meta.deleted.is_some()
+        })
+        .collect();
     let evicted = pods.iter().any(|pod| pod.meta.deleted.is_some());
     let wanted = volumes.iter().any(|volume| waits_for(world, volume).next().is_some());
     let fence = world.facts.fences.iter().find(|fence| fence.open && fence.node == name);
-    let since = node.and_then(|node| node.ready.as_ref()?.since).or_else(|| world.with(NodeNotReady).find(|clue| clue.node == name)?.last);
+    let since = node
+        .and_then(|node| node.ready.as_ref()?.since)
+        .or_else(|| world.with(NodeNotReady).find(|clue| clue.node == name)?.last);
     if volumes.is_empty() && !evicted {
         return;
     }
     let is_recent = since.is_some() && !world.is_old(since);
-    if !(world.is_old(since) || fence.is_some() || (evicted || wanted) && !is_recent || evicted && wanted) {
-        return cases.note(NoteKind::Brief, format!("Node {name} has volumes and is not ready, but not for long enough to call it dead."));
+    if !(world.is_old(since)
+        || fence.is_some()
+        || (evicted || wanted) && !is_recent
+        || evicted && wanted)
+    {
+        return cases.note(
+            NoteKind::Brief,
+            format!(
+                "Node {name} has volumes and is not ready, but not for long enough to call it dead."
+            ),
+        );
     }
     let case = cases.open(DeadNodeHoldsVolume, name, DEAD).node(name);
     match node {
         Some(node) => case.node_object(node, world),
-        None => world.with(NodeNotReady).filter(|clue| clue.node == name).fold(case, |case, clue| case.quote(clue)),
+        None => world
+            .with(NodeNotReady)
+            .filter(|clue| clue.node == name)
+            .fold(case, |case, clue| case.quote(clue)),
     };
     let case = cases.open(DeadNodeHoldsVolume, name, DEAD);
     for pod in pods {
-        case.pod_object(pod, world).claims.extend(pod.fact.claims.iter().map(|claim| (pod.fact.meta.namespace.as_str(), claim.as_str())));
+        case.pod_object(pod, world).claims.extend(
+            pod.fact.claims.iter().map(|claim| (pod.fact.meta.namespace.as_str(), claim.as_str())),
+        );
     }
     for attachment in &load.attachments {
         case.attachment(attachment);
@@ -115,16 +172,25 @@ fn dead<'w>(cases: &mut Cases<'_, 'w>, name: &'w str, load: &Load<'w>) {
         case.volume(volume);
     }
     if let Some(fence) = fence {
-        let why = if fence.waiting.is_empty() { String::new() } else { format!(": {}", fence.waiting.trim_end_matches('.')) };
-        case.plans.push(format!("The guard's Fence {} is in phase {}{why}.", fence.name, fence.phase));
+        let why = if fence.waiting.is_empty() {
+            String::new()
+        } else {
+            format!(": {}", fence.waiting.trim_end_matches('.'))
+        };
+        case.plans
+            .push(format!("The guard's Fence {} is in phase {}{why}.", fence.name, fence.phase));
     }
 }
 
 fn gone<'w>(cases: &mut Cases<'_, 'w>, name: &'w str, load: &Load<'w>) {
     let world = cases.world;
     for attachment in &load.attachments {
-        let is_on_its_way = attachment.meta.deleted.is_some() && !world.is_old(attachment.meta.deleted);
-        let target_is_gone = attachment.detach_error.is_some() && world.about(&attachment.meta.name).any(|clue| clue.signs.any(&[MachineNotFound, DiskNotFound]));
+        let is_on_its_way =
+            attachment.meta.deleted.is_some() && !world.is_old(attachment.meta.deleted);
+        let target_is_gone = attachment.detach_error.is_some()
+            && world
+                .about(&attachment.meta.name)
+                .any(|clue| clue.signs.any(&[MachineNotFound, DiskNotFound]));
         if is_on_its_way || target_is_gone {
             continue;
         }
@@ -135,12 +201,18 @@ fn gone<'w>(cases: &mut Cases<'_, 'w>, name: &'w str, load: &Load<'w>) {
     }
 }
 
-fn wrong_fences<'w>(cases: &mut Cases<'_, 'w>, renewed: &HashMap<&str, Timestamp>, loads: &BTreeMap<&'w str, Load<'w>>) {
+fn wrong_fences<'w>(
+    cases: &mut Cases<'_, 'w>,
+    renewed: &HashMap<&str, Timestamp>,
+    loads: &BTreeMap<&'w str, Load<'w>>,
+) {
     let world = cases.world;
     let cause = "{node} is tainted out-of-service while it is running, so its volumes are detached under live pods.";
     let place = |time: Timestamp| Clock::place(time.into(), world.now);
     let orders = world.with_any(&[OutOfServiceSet, ForcedOutOfService]);
-    let mut accuse = |name: &'w str, node: Option<&'w Seen<Node>>, sign_of_life: Option<&Clue<'w>>| {
+    let mut accuse = |name: &'w str,
+                      node: Option<&'w Seen<Node>>,
+                      sign_of_life: Option<&Clue<'w>>| {
         let case = cases.open(WrongFence, name, cause).node(name);
         if let Some(node) = node {
             case.node_object(node, world);
@@ -154,12 +226,21 @@ fn wrong_fences<'w>(cases: &mut Cases<'_, 'w>, renewed: &HashMap<&str, Timestamp
     };
     for node in world.objects.nodes.iter().filter(|node| node.has_taint(OUT_OF_SERVICE_TAINT)) {
         let name = node.fact.meta.name.as_str();
-        let added = node.taints.iter().filter(|taint| taint.key == OUT_OF_SERVICE_TAINT).find_map(|taint| taint.added).and_then(place);
-        let beats = |time: Timestamp, fresh| world.age(time) <= fresh && added.is_none_or(|added| place(time) > Some(added));
+        let added = node
+            .taints
+            .iter()
+            .filter(|taint| taint.key == OUT_OF_SERVICE_TAINT)
+            .find_map(|taint| taint.added)
+            .and_then(place);
+        let beats = |time: Timestamp, fresh| {
+            world.age(time) <= fresh && added.is_none_or(|added| place(time) > Some(added))
+        };
         // A node reads Ready for most of a minute after it dies, so only a heartbeat shows life.
         let is_alive = match (renewed.get(name), node.ready.as_ref()) {
             (Some(time), _) => beats(*time, LEASE_IS_FRESH) && (node.is_ready() || added.is_some()),
-            (None, Some(ready)) => node.is_ready() && ready.heartbeat.is_none_or(|time| beats(time, STATUS_IS_FRESH)),
+            (None, Some(ready)) => {
+                node.is_ready() && ready.heartbeat.is_none_or(|time| beats(time, STATUS_IS_FRESH))
+            }
             (None, None) => false,
         };
         let is_guarded = world.facts.fences.iter().any(|fence| fence.open && fence.node == name);
@@ -170,9 +251,19 @@ fn wrong_fences<'w>(cases: &mut Cases<'_, 'w>, renewed: &HashMap<&str, Timestamp
     for order in orders.iter().filter(|order| !order.node.is_empty()) {
         let node = world.node(order.node);
         // A kernel that loses its disk just after the detach was running all along.
-        let harmed = world.with_any(&[FilesystemAborted, DiskIoError]).into_iter().find(|clue| clue.node == order.node && clue.is_near(order, SignedDuration::from_mins(5)));
-        let seen_ready = node.is_some_and(|node| node.is_ready() && node.meta.uid.is_empty() && node.taints.is_empty() && order.has(OutOfServiceSet) && node.origin.line > order.history.last.origin.line);
-        let was_lifted = world.with(OutOfServiceLifted).any(|clue| clue.node == order.node && clue.outlasts(order));
+        let harmed = world.with_any(&[FilesystemAborted, DiskIoError]).into_iter().find(|clue| {
+            clue.node == order.node && clue.is_near(order, SignedDuration::from_mins(5))
+        });
+        let seen_ready = node.is_some_and(|node| {
+            node.is_ready()
+                && node.meta.uid.is_empty()
+                && node.taints.is_empty()
+                && order.has(OutOfServiceSet)
+                && node.origin.line > order.history.last.origin.line
+        });
+        let was_lifted = world
+            .with(OutOfServiceLifted)
+            .any(|clue| clue.node == order.node && clue.outlasts(order));
         if harmed.is_some() || seen_ready && !was_lifted {
             accuse(order.node, node, harmed);
         }
@@ -188,18 +279,32 @@ fn machines<'w>(cases: &mut Cases<'_, 'w>, loads: &BTreeMap<&'w str, Load<'w>>) 
     let cause = "the deletion of {machine} waits for {volume} to be detached from {node}.";
     let goes_on = |wait: &&Clue<'w>| {
         let name = by_machine(wait);
-        let is_listed = world.objects.machines.get("", name).is_some() || !world.facts.whole_cluster || wait.names.machine.is_none();
-        wait.has(Standing) || is_listed && !world.with(MachineFreed).any(|done| by_machine(done) == name && done.outlasts(wait))
+        let is_listed = world.objects.machines.get("", name).is_some()
+            || !world.facts.whole_cluster
+            || wait.names.machine.is_none();
+        wait.has(Standing)
+            || is_listed
+                && !world
+                    .with(MachineFreed)
+                    .any(|done| by_machine(done) == name && done.outlasts(wait))
     };
-    cases.judge(Rule { fault: MachineDeleteBlocked, patience: Patience::Time, anchor: by_machine, cause }, world.with(MachineAwaitsDetach).filter(goes_on));
+    cases.judge(
+        Rule { fault: MachineDeleteBlocked, patience: Patience::Time, anchor: by_machine, cause },
+        world.with(MachineAwaitsDetach).filter(goes_on),
+    );
     for machine in world.objects.machines.iter() {
-        let is_overdue = world.deleting_for(&machine.meta).is_some_and(|age| age >= world.stuck_after);
-        let is_held = loads.get(machine.node_name.as_str()).is_some_and(|load| !load.attachments.is_empty());
+        let is_overdue =
+            world.deleting_for(&machine.meta).is_some_and(|age| age >= world.stuck_after);
+        let is_held =
+            loads.get(machine.node_name.as_str()).is_some_and(|load| !load.attachments.is_empty());
         let name = machine.fact.meta.name.as_str();
         if is_overdue && is_held || cases.get(MachineDeleteBlocked, name).is_some() {
             let case = cases.open(MachineDeleteBlocked, name, cause).node(&machine.fact.node_name);
             insert(&mut case.machines, name);
-            case.cite(&machine.origin, format!("machine {name} has been deleting{}", how_long(world, &machine.meta)));
+            case.cite(
+                &machine.origin,
+                format!("machine {name} has been deleting{}", how_long(world, &machine.meta)),
+            );
         }
     }
     for case in cases.of(MachineDeleteBlocked) {
@@ -211,19 +316,39 @@ fn machines<'w>(cases: &mut Cases<'_, 'w>, loads: &BTreeMap<&'w str, Load<'w>>) 
         for attachment in loads.get(node).into_iter().flat_map(|load| &load.attachments) {
             case.attachment(attachment);
         }
-        for held in world.node(node).into_iter().flat_map(|node| &node.fact.volumes_attached).filter_map(|name| split_unique_volume_name(name)) {
+        for held in world
+            .node(node)
+            .into_iter()
+            .flat_map(|node| &node.fact.volumes_attached)
+            .filter_map(|name| split_unique_volume_name(name))
+        {
             case.volume(world.aliases.volume(held.1));
         }
     }
     // A forced detach from a node that is gone ends the wait, once the next attach has succeeded.
-    let forced = world.with(ForcedAfterTimeout).filter(|clue| is_gone(world, clue.node) && !clue.node.is_empty());
+    let forced = world
+        .with(ForcedAfterTimeout)
+        .filter(|clue| is_gone(world, clue.node) && !clue.node.is_empty());
     for clue in forced {
-        let moved = world.about(clue.volume).any(|next| next.has(Succeeded) && next.at(&[Step::Attach, Step::Stage, Step::Publish]) && next.outlasts(clue));
+        let moved = world.about(clue.volume).any(|next| {
+            next.has(Succeeded)
+                && next.at(&[Step::Attach, Step::Stage, Step::Publish])
+                && next.outlasts(clue)
+        });
         if moved || world.healed(clue, Patience::Time).is_some() {
-            cases.note_lesser(NodeGoneBeforeUnstage, clue.node, NoteKind::Healed, "healed: the volume was detached by force after six minutes", clue);
+            cases.note_lesser(
+                NodeGoneBeforeUnstage,
+                clue.node,
+                NoteKind::Healed,
+                "healed: the volume was detached by force after six minutes",
+                clue,
+            );
         } else {
             let case = cases.open(NodeGoneBeforeUnstage, clue.node, GONE).clue(clue);
-            world.with(NodeRemoved).filter(|removal| removal.node == clue.node).fold(case, |case, removal| case.quote(removal));
+            world
+                .with(NodeRemoved)
+                .filter(|removal| removal.node == clue.node)
+                .fold(case, |case, removal| case.quote(removal));
         }
     }
 }

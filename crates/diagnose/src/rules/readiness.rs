@@ -26,12 +26,18 @@ pub fn run(cases: &mut Cases<'_, '_>) {
     risks.extend(deleted_with_machine(world, guard));
     for fence in world.facts.fences.iter().filter(|fence| fence.open && !fence.waiting.is_empty()) {
         if cases.get(crate::Fault::DeadNodeHoldsVolume, &fence.node).is_none() {
-            cases.note(NoteKind::Unclear, format!("Fence {} of node {} waits: {}", fence.name, fence.node, fence.waiting));
+            cases.note(
+                NoteKind::Unclear,
+                format!("Fence {} of node {} waits: {}", fence.name, fence.node, fence.waiting),
+            );
         }
     }
     for seen in &world.facts.reports {
         for problem in &seen.report.problems {
-            cases.note(NoteKind::Input, format!("The agent on {} could not see everything: {problem}", seen.node));
+            cases.note(
+                NoteKind::Input,
+                format!("The agent on {} could not see everything: {problem}", seen.node),
+            );
         }
     }
     risks.into_iter().for_each(|text| cases.note(NoteKind::Risk, text));
@@ -54,7 +60,9 @@ fn guard_risks(world: &World<'_>, guard: Option<&Seen<Lease>>) -> Vec<String> {
         _ => {}
     }
     if let Some(trouble) = published(guard, "unmoor.io/provider-trouble") {
-        risks.push(format!("The guard cannot get proof from its provider, so a failover would wait: {trouble}"));
+        risks.push(format!(
+            "The guard cannot get proof from its provider, so a failover would wait: {trouble}"
+        ));
     }
     if let Some(nodes) = published(guard, "unmoor.io/unmatched-nodes") {
         risks.push(format!("The guard's provider has no machine for {}. Without one there is no proof and no failover: check spec.providerID.", list("node", nodes.split(','), "")));
@@ -64,54 +72,96 @@ fn guard_risks(world: &World<'_>, guard: Option<&Seen<Lease>>) -> Vec<String> {
 
 fn remediators(world: &World<'_>) -> Vec<String> {
     let describe = |it: &Seen<unmoor_model::evidence::Remediator>| {
-        let when = it.timeout.map(|timeout| format!(" after {}", brief(timeout))).unwrap_or_default();
-        let effect = if it.kind.starts_with("Machine") { "deletes an unready node's machine" } else { "reboots or replaces an unready node" };
-        format!("{} {} {effect}{when}. A failover must finish by then, and the guard does not power off a machine that another remediator is working on.", it.kind, it.name)
+        let when =
+            it.timeout.map(|timeout| format!(" after {}", brief(timeout))).unwrap_or_default();
+        let effect = if it.kind.starts_with("Machine") {
+            "deletes an unready node's machine"
+        } else {
+            "reboots or replaces an unready node"
+        };
+        format!(
+            "{} {} {effect}{when}. A failover must finish by then, and the guard does not power off a machine that another remediator is working on.",
+            it.kind, it.name
+        )
     };
     world.facts.remediators.iter().map(describe).collect()
 }
 
 /// Attached volumes whose pod no other node could take.
 fn nowhere_to_go(world: &World<'_>) -> Option<String> {
-    let spare: Vec<&Seen<Node>> = world.objects.nodes.iter().filter(|node| node.is_ready() && !node.unschedulable).collect();
+    let spare: Vec<&Seen<Node>> =
+        world.objects.nodes.iter().filter(|node| node.is_ready() && !node.unschedulable).collect();
     let fits = |pod: &Pod, node: &Node| {
         node.meta.name != pod.node
-            && world.volumes_of(pod).filter_map(|name| world.volume(name)).all(|volume| volume.reachable_from(node))
+            && world
+                .volumes_of(pod)
+                .filter_map(|name| world.volume(name))
+                .all(|volume| volume.reachable_from(node))
             && pod.placement.as_ref().is_none_or(|placement| placement.admits(node))
     };
-    let movable = world.objects.pods.iter().filter(|pod| pod.phase == "Running" && pod.meta.controller.is_some() && world.lists(Kind::Node, ""));
-    let stranded = movable.filter(|pod| world.volumes_of(pod).any(|volume| !world.attachments(volume).is_empty()) && !spare.iter().any(|node| fits(pod, node)));
+    let movable = world.objects.pods.iter().filter(|pod| {
+        pod.phase == "Running" && pod.meta.controller.is_some() && world.lists(Kind::Node, "")
+    });
+    let stranded = movable.filter(|pod| {
+        world.volumes_of(pod).any(|volume| !world.attachments(volume).is_empty())
+            && !spare.iter().any(|node| fits(pod, node))
+    });
     let volumes: BTreeSet<&str> = stranded.flat_map(|pod| world.volumes_of(pod)).collect();
     (!volumes.is_empty()).then(|| format!("No second node could take {}: zone, taints or node selectors leave only the present one.", list("volume", volumes, "")))
 }
 
 /// The autoscaler that may delete a node's machine at any time, with no hook to hold it.
-fn autoscaler(world: &World<'_>, node: &Node, has_cluster_autoscaler: bool) -> Option<&'static str> {
+fn autoscaler(
+    world: &World<'_>,
+    node: &Node,
+    has_cluster_autoscaler: bool,
+) -> Option<&'static str> {
     let keys = node.meta.labels.iter().chain(node.meta.annotations.iter()).map(|(key, _)| key);
-    if keys.chain(node.meta.finalizers.iter().map(String::as_str)).any(|key| key.starts_with("karpenter.sh/")) {
+    if keys
+        .chain(node.meta.finalizers.iter().map(String::as_str))
+        .any(|key| key.starts_with("karpenter.sh/"))
+    {
         return Some("Karpenter");
     }
     // Through a Machine, the cluster autoscaler does meet the hooks.
-    let has_machine = world.objects.machines.iter().any(|machine| machine.node_name == node.meta.name);
-    let is_exempt = node.meta.annotations.get("cluster-autoscaler.kubernetes.io/scale-down-disabled") == Some("true");
+    let has_machine =
+        world.objects.machines.iter().any(|machine| machine.node_name == node.meta.name);
+    let is_exempt =
+        node.meta.annotations.get("cluster-autoscaler.kubernetes.io/scale-down-disabled")
+            == Some("true");
     let is_marked = node.taints.iter().any(|taint| taint.key.ends_with("ClusterAutoscaler"));
-    ((has_cluster_autoscaler || is_marked) && !has_machine && !is_exempt).then_some("the cluster autoscaler")
+    ((has_cluster_autoscaler || is_marked) && !has_machine && !is_exempt)
+        .then_some("the cluster autoscaler")
 }
 
 fn deleted_with_machine(world: &World<'_>, guard: Option<&Seen<Lease>>) -> Vec<String> {
     let mut doomed: BTreeMap<&str, BTreeSet<&str>> = BTreeMap::new();
-    for (node, volume) in published(guard, "unmoor.io/deleted-with-machine").into_iter().flat_map(|pairs| pairs.split(',')).filter_map(|pair| pair.split_once('/')) {
+    for (node, volume) in published(guard, "unmoor.io/deleted-with-machine")
+        .into_iter()
+        .flat_map(|pairs| pairs.split(','))
+        .filter_map(|pair| pair.split_once('/'))
+    {
         doomed.entry(node).or_default().insert(volume);
     }
     // vSphere destroys a plain VMDK with its VM, and that much shows without asking the provider.
-    for attachment in world.objects.attachments.iter().filter(|it| it.attached && world.aliases.disk(&it.volume).handle.ends_with(".vmdk")) {
+    for attachment in world
+        .objects
+        .attachments
+        .iter()
+        .filter(|it| it.attached && world.aliases.disk(&it.volume).handle.ends_with(".vmdk"))
+    {
         doomed.entry(&attachment.node).or_default().insert(&attachment.volume);
     }
-    let has_cluster_autoscaler = !doomed.is_empty() && world.objects.pods.iter().any(|pod| pod.meta.name.contains("cluster-autoscaler") && !pod.meta.name.contains("operator"));
+    let has_cluster_autoscaler = !doomed.is_empty()
+        && world.objects.pods.iter().any(|pod| {
+            pod.meta.name.contains("cluster-autoscaler") && !pod.meta.name.contains("operator")
+        });
     let warn = |(node, volumes): (&str, BTreeSet<&str>)| {
         let autoscaler = autoscaler(world, world.node(node)?, has_cluster_autoscaler)?;
         let volumes = list("volume", volumes, "");
-        Some(format!("The platform deletes the disk of {volumes} along with the machine of node {node}, which {autoscaler} may delete with no hook to hold it. Set the disk to outlive its machine (on AWS, DeleteOnTermination=false)."))
+        Some(format!(
+            "The platform deletes the disk of {volumes} along with the machine of node {node}, which {autoscaler} may delete with no hook to hold it. Set the disk to outlive its machine (on AWS, DeleteOnTermination=false)."
+        ))
     };
     doomed.into_iter().filter_map(warn).collect()
 }

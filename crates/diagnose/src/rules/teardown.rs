@@ -12,14 +12,17 @@ use crate::remedy::list;
 use crate::world::{Clue, Mount, Patience, Place, PodId, World, text};
 
 pub const STATE_LOST: &str = "the kubelet's record (vol_data.json) of {volume} is missing or damaged, so it cannot unmount it for {pod}.";
-pub const DEAD: &str = "{volume} is still mounted on {node}, but the server or device behind the mount is gone.";
+pub const DEAD: &str =
+    "{volume} is still mounted on {node}, but the server or device behind the mount is gone.";
 pub const NOT_IDEMPOTENT: &str = "{volume} is already unmounted for {pod}, but {driver} reports that as an error, so the kubelet retries for ever.";
 pub const STACKED: &str = "{volume} was mounted more than once on the path of {pod}, and an unmount takes off only one layer.";
-pub const ORPHAN: &str = "the kubelet on {node} cannot remove the folder of {pod}, as a volume's folder is left in it.";
+pub const ORPHAN: &str =
+    "the kubelet on {node} cannot remove the folder of {pod}, as a volume's folder is left in it.";
 pub const FOREIGN: &str = "{volume} cannot be unmounted on {node}, because something outside the kubelet still uses it{detail}.";
 pub const SUB_PATH: &str = "the kubelet cannot remove the subPath mounts of {volume} for {pod}, and unmounts nothing until it has.";
 pub const ABSENT: &str = "{driver} is not registered with the kubelet on {node}, so {volume} can be neither mounted nor unmounted there.";
-pub const HUNG: &str = "a call on {volume} has not returned on {node}, and each retry waits behind it.";
+pub const HUNG: &str =
+    "a call on {volume} has not returned on {node}, and each retry waits behind it.";
 
 fn at_once(fault: Fault, cause: &'static str) -> Rule {
     Rule { fault, patience: Patience::None, anchor: by_volume, cause }
@@ -31,37 +34,65 @@ fn on_repeat(fault: Fault, cause: &'static str) -> Rule {
 
 pub fn run(cases: &mut Cases<'_, '_>) {
     let world = cases.world;
-    let tears_down = |clue: &&Clue<'_>| clue.step.is_some_and(Step::is_teardown) || clue.first.is_none();
-    cases.judge(at_once(KubeletStateLost, STATE_LOST), world.with(VolumeRecordLost).filter(tears_down));
-    cases.judge(on_repeat(KubeletStateLost, STATE_LOST), world.with(VolumeRecordLost).filter(|clue| !tears_down(clue)));
+    let tears_down =
+        |clue: &&Clue<'_>| clue.step.is_some_and(Step::is_teardown) || clue.first.is_none();
+    cases.judge(
+        at_once(KubeletStateLost, STATE_LOST),
+        world.with(VolumeRecordLost).filter(tears_down),
+    );
+    cases.judge(
+        on_repeat(KubeletStateLost, STATE_LOST),
+        world.with(VolumeRecordLost).filter(|clue| !tears_down(clue)),
+    );
 
     let dead = world.with_any(&[NotConnected, StaleHandle, PathIoError]);
-    cases.judge(at_once(DeadMount, DEAD), dead.into_iter().filter(|clue| !clue.at(&[Step::Attach, Step::Detach])));
+    cases.judge(
+        at_once(DeadMount, DEAD),
+        dead.into_iter().filter(|clue| !clue.at(&[Step::Attach, Step::Detach])),
+    );
     let lost = "the storage no longer has {volume}, which {pod} still has mounted on {node}.";
-    let still_runs = |clue: &&Clue<'_>| world.pod(clue.pod).is_none_or(|pod| pod.meta.deleted.is_none()) && clue.history.count >= 3;
-    let unknown_to_storage = world.with(DiskNotFound).filter(|clue| clue.at(&[Step::Inspect])).filter(still_runs);
+    let still_runs = |clue: &&Clue<'_>| {
+        world.pod(clue.pod).is_none_or(|pod| pod.meta.deleted.is_none()) && clue.history.count >= 3
+    };
+    let unknown_to_storage =
+        world.with(DiskNotFound).filter(|clue| clue.at(&[Step::Inspect])).filter(still_runs);
     cases.judge(Rule { patience: Patience::Time, ..at_once(DeadMount, lost) }, unknown_to_storage);
 
     cases.judge(at_once(UnpublishNotIdempotent, NOT_IDEMPOTENT), world.with(NotMounted));
 
     let sub_paths = || world.with(SubPathCleanup);
-    cases.judge(at_once(SubpathTeardown, SUB_PATH), sub_paths().filter(|clue| !clue.signs.any(&[UnmountBusy, MountRemains])));
-    cases.judge(on_repeat(SubpathTeardown, SUB_PATH), sub_paths().filter(|clue| clue.signs.any(&[UnmountBusy, MountRemains])));
+    cases.judge(
+        at_once(SubpathTeardown, SUB_PATH),
+        sub_paths().filter(|clue| !clue.signs.any(&[UnmountBusy, MountRemains])),
+    );
+    cases.judge(
+        on_repeat(SubpathTeardown, SUB_PATH),
+        sub_paths().filter(|clue| clue.signs.any(&[UnmountBusy, MountRemains])),
+    );
 
     other_references(cases);
     stacked_in_tables(cases);
     foreign_in_tables(cases);
-    let busy = world.with_any(&[UnmountBusy, MountRemains]).into_iter().filter(|clue| !clue.signs.any(&[SubPathCleanup, OrphanedPod]));
-    let (held, layered): (Vec<_>, Vec<_>) = busy.partition(|clue| clue.has(UnmountBusy) || world.is_diskless(clue.path()));
+    let busy = world
+        .with_any(&[UnmountBusy, MountRemains])
+        .into_iter()
+        .filter(|clue| !clue.signs.any(&[SubPathCleanup, OrphanedPod]));
+    let (held, layered): (Vec<_>, Vec<_>) =
+        busy.partition(|clue| clue.has(UnmountBusy) || world.is_diskless(clue.path()));
     cases.judge(on_repeat(ForeignMountRef, FOREIGN), held);
     cases.judge(on_repeat(StackedMount, STACKED), layered);
 
     // The kubelet looks every two seconds, and one look may catch an ordinary teardown.
-    let (settled, once): (Vec<_>, Vec<_>) = world.with(OrphanedPod).partition(|clue| clue.history.count > 1 || clue.has(FolderNotEmpty));
+    let (settled, once): (Vec<_>, Vec<_>) = world
+        .with(OrphanedPod)
+        .partition(|clue| clue.history.count > 1 || clue.has(FolderNotEmpty));
     cases.judge(Rule { anchor: by_node, ..at_once(OrphanPodDir, ORPHAN) }, settled);
     cases.judge(Rule { anchor: by_node, ..on_repeat(OrphanPodDir, ORPHAN) }, once);
 
-    cases.judge(Rule { anchor: by_plugin, ..on_repeat(DriverAbsent, ABSENT) }, world.with(DriverMissing));
+    cases.judge(
+        Rule { anchor: by_plugin, ..on_repeat(DriverAbsent, ABSENT) },
+        world.with(DriverMissing),
+    );
     unregistered_in_objects(cases);
 }
 
@@ -71,9 +102,15 @@ fn by_plugin<'w>(clue: &Clue<'w>) -> &'w str {
 
 /// What a path in "still mounted by other references" makes of it. The kubelet's own paths under
 /// another root are some container's copy of its folder.
-fn fault_of_reference<'w>(world: &World<'w>, clue: &Clue<'w>, reference: &'w str) -> (Fault, PodId<'w>) {
+fn fault_of_reference<'w>(
+    world: &World<'w>,
+    clue: &Clue<'w>,
+    reference: &'w str,
+) -> (Fault, PodId<'w>) {
     let root = clue.path().split_once("/plugins/kubernetes.io/").map(|(root, _)| root);
-    let is_own = root.is_none_or(|root| reference.strip_prefix(root).is_some_and(|rest| rest.starts_with("/pods/")));
+    let is_own = root.is_none_or(|root| {
+        reference.strip_prefix(root).is_some_and(|rest| rest.starts_with("/pods/"))
+    });
     match world.locate(reference) {
         (Place::Publish, _, pod) if is_own => (StackedMount, pod),
         (Place::SubPath, _, pod) if is_own => (SubpathTeardown, pod),
@@ -83,25 +120,45 @@ fn fault_of_reference<'w>(world: &World<'w>, clue: &Clue<'w>, reference: &'w str
 
 fn other_references(cases: &mut Cases<'_, '_>) {
     let world = cases.world;
-    for (fault, cause) in [(StackedMount, STACKED), (SubpathTeardown, SUB_PATH), (ForeignMountRef, FOREIGN)] {
+    for (fault, cause) in
+        [(StackedMount, STACKED), (SubpathTeardown, SUB_PATH), (ForeignMountRef, FOREIGN)]
+    {
         let pinned = world.with(StillReferenced).filter(|clue| {
-            let mut references = clue.holders().map(|path| fault_of_reference(world, clue, path)).peekable();
+            let mut references =
+                clue.holders().map(|path| fault_of_reference(world, clue, path)).peekable();
             // A kubelet that has just restarted may try to unstage under a pod that it has yet to notice.
-            let lives = |pod: PodId<'_>| world.pod(pod).is_some_and(|pod| pod.meta.deleted.is_none() && pod.phase == "Running");
-            references.peek().is_none() && fault == ForeignMountRef || references.any(|(found, pod)| found == fault && (fault == ForeignMountRef || !lives(pod)))
+            let lives = |pod: PodId<'_>| {
+                world
+                    .pod(pod)
+                    .is_some_and(|pod| pod.meta.deleted.is_none() && pod.phase == "Running")
+            };
+            references.peek().is_none() && fault == ForeignMountRef
+                || references
+                    .any(|(found, pod)| found == fault && (fault == ForeignMountRef || !lives(pod)))
         });
         cases.judge_with(at_once(fault, cause), pinned, |case, clue| {
             case.paths.remove(clue.path());
-            let own: Vec<_> = clue.holders().map(|path| (path, fault_of_reference(world, clue, path))).filter(|(_, (found, _))| *found == fault).collect();
+            let own: Vec<_> = clue
+                .holders()
+                .map(|path| (path, fault_of_reference(world, clue, path)))
+                .filter(|(_, (found, _))| *found == fault)
+                .collect();
             for (path, (_, pod)) in &own {
                 case.path(path).pod(*pod);
-                let undone = world.about_pod(*pod).find(|other| other.has(Succeeded) && other.at(&[Step::Unpublish]) && other.volume == clue.volume);
+                let undone = world.about_pod(*pod).find(|other| {
+                    other.has(Succeeded)
+                        && other.at(&[Step::Unpublish])
+                        && other.volume == clue.volume
+                });
                 if let Some(undone) = undone.filter(|_| fault == StackedMount) {
                     case.quote(undone);
                 }
             }
             if !own.is_empty() {
-                case.detail(format!(": {}", list("the mount at", own.iter().take(1).map(|(path, _)| path), "")));
+                case.detail(format!(
+                    ": {}",
+                    list("the mount at", own.iter().take(1).map(|(path, _)| path), "")
+                ));
             }
         });
     }
@@ -110,14 +167,27 @@ fn other_references(cases: &mut Cases<'_, '_>) {
 fn stacked_in_tables(cases: &mut Cases<'_, '_>) {
     let world = cases.world;
     let mut layers: BTreeMap<(usize, &str), Vec<&Mount<'_>>> = BTreeMap::new();
-    for mount in world.mounts.iter().filter(|mount| matches!(mount.place, Place::Publish | Place::Stage)) {
+    for mount in
+        world.mounts.iter().filter(|mount| matches!(mount.place, Place::Publish | Place::Stage))
+    {
         layers.entry((mount.table, &mount.row.target)).or_default().push(mount);
     }
     for (&(table, target), mounts) in layers.iter().filter(|(_, mounts)| mounts.len() > 1) {
         // A later look at the same path shows how it ended.
-        let later = layers.range((table + 1, "")..).filter(|((_, path), _)| *path == target).map(|(_, rows)| rows);
-        if later.filter(|rows| rows[0].node == mounts[0].node).last().is_none_or(|rows| rows.len() > 1) {
-            let cause = if mounts[0].place == Place::Stage { "{volume} is mounted more than once on its staging path, and an unmount takes off only one layer." } else { STACKED };
+        let later = layers
+            .range((table + 1, "")..)
+            .filter(|((_, path), _)| *path == target)
+            .map(|(_, rows)| rows);
+        if later
+            .filter(|rows| rows[0].node == mounts[0].node)
+            .last()
+            .is_none_or(|rows| rows.len() > 1)
+        {
+            let cause = if mounts[0].place == Place::Stage {
+                "{volume} is mounted more than once on its staging path, and an unmount takes off only one layer."
+            } else {
+                STACKED
+            };
             let case = cases.open(StackedMount, mounts[0].volume, cause);
             for mount in mounts {
                 case.mount(mount);
@@ -134,13 +204,28 @@ fn foreign_in_tables(cases: &mut Cases<'_, '_>) {
         by_disk.entry((mount.table, &mount.row.source)).or_default().push(mount);
     }
     for mounts in by_disk.values() {
-        let Some(staged) = mounts.iter().find(|mount| mount.place == Place::Stage && mount.may_be_whole()) else { continue };
+        let Some(staged) =
+            mounts.iter().find(|mount| mount.place == Place::Stage && mount.may_be_whole())
+        else {
+            continue;
+        };
         let is_leaving = |pod: &Pod| world.is_old(pod.meta.deleted) && pod.meta.deleted.is_some();
-        let in_use = mounts.iter().any(|mount| mount.place == Place::Publish && !world.pod(mount.pod).is_some_and(|pod| is_leaving(pod)));
-        let is_system = mounts.iter().any(|mount| mount.place == Place::Elsewhere && staged.row.target.starts_with(&mount.row.target));
-        for foreign in mounts.iter().filter(|mount| mount.place == Place::Elsewhere && !in_use && !is_system) {
+        let in_use = mounts.iter().any(|mount| {
+            mount.place == Place::Publish
+                && !world.pod(mount.pod).is_some_and(|pod| is_leaving(pod))
+        });
+        let is_system = mounts.iter().any(|mount| {
+            mount.place == Place::Elsewhere && staged.row.target.starts_with(&mount.row.target)
+        });
+        for foreign in
+            mounts.iter().filter(|mount| mount.place == Place::Elsewhere && !in_use && !is_system)
+        {
             let case = cases.open(ForeignMountRef, staged.volume, FOREIGN);
-            case.detail(format!(": the mount at {}", foreign.row.target)).mount(staged).mount(foreign).paths.remove(&staged.row.target);
+            case.detail(format!(": the mount at {}", foreign.row.target))
+                .mount(staged)
+                .mount(foreign)
+                .paths
+                .remove(&staged.row.target);
         }
     }
 }
@@ -149,14 +234,29 @@ fn foreign_in_tables(cases: &mut Cases<'_, '_>) {
 fn unregistered_in_objects(cases: &mut Cases<'_, '_>) {
     let world = cases.world;
     for pod in world.objects.pods.iter().filter(|pod| !pod.claims.is_empty()) {
-        let waits = if pod.meta.deleted.is_some() { world.is_old(pod.meta.deleted) } else { pod.phase == "Pending" && world.is_old(pod.meta.created) };
-        let plugins = world.objects.csi_nodes.get("", &pod.node).filter(|_| waits && world.node(&pod.node).is_none_or(|node| node.is_ready()));
+        let waits = if pod.meta.deleted.is_some() {
+            world.is_old(pod.meta.deleted)
+        } else {
+            pod.phase == "Pending" && world.is_old(pod.meta.created)
+        };
+        let plugins = world
+            .objects
+            .csi_nodes
+            .get("", &pod.node)
+            .filter(|_| waits && world.node(&pod.node).is_none_or(|node| node.is_ready()));
         let Some(plugins) = plugins else { continue };
         for volume in world.volumes_of(pod) {
             let driver = world.driver(volume);
-            if !driver.is_empty() && plugins.drivers.iter().all(|known| known.name != driver && !known.name.is_empty()) {
+            if !driver.is_empty()
+                && plugins
+                    .drivers
+                    .iter()
+                    .all(|known| known.name != driver && !known.name.is_empty())
+            {
                 let case = cases.open(DriverAbsent, &pod.node, ABSENT);
-                case.pod_object(pod, world).volume(volume).cite(&plugins.origin, format!("CSINode {} does not list {driver}", pod.node));
+                case.pod_object(pod, world)
+                    .volume(volume)
+                    .cite(&plugins.origin, format!("CSINode {} does not list {driver}", pod.node));
                 insert(&mut case.drivers, driver);
             }
         }
@@ -166,12 +266,19 @@ fn unregistered_in_objects(cases: &mut Cases<'_, '_>) {
 /// Timeouts follow from many faults, so they are one of their own only where nothing else is known.
 pub fn hung_calls(cases: &mut Cases<'_, '_>) {
     let world = cases.world;
-    let explained = cases.explained(|fault| super::blocks_pods(fault) && !matches!(fault, HungCall | TeardownUnexplained | OrphanPodDir));
+    let explained = cases.explained(|fault| {
+        super::blocks_pods(fault) && !matches!(fault, HungCall | TeardownUnexplained | OrphanPodDir)
+    });
     let on_node = [Step::Stage, Step::Publish, Step::Unpublish, Step::Unstage];
     let hung = world.with_any(&[DeadlineExceeded, CallPending]).into_iter().filter(|clue| {
         let is_locked = || world.about(clue.volume).any(|other| other.has(CallPending));
-        (clue.at(&on_node) || clue.has(CallPending) || is_locked()) && !clue.at(&[Step::Delete, Step::Inspect]) && !explained.contains(clue.volume)
+        (clue.at(&on_node) || clue.has(CallPending) || is_locked())
+            && !clue.at(&[Step::Delete, Step::Inspect])
+            && !explained.contains(clue.volume)
     });
-    cases.judge(on_repeat(HungCall, HUNG), hung.filter(|clue| clue.step.is_some() || clue.history.count > 1 || clue.first.is_none()));
+    cases.judge(
+        on_repeat(HungCall, HUNG),
+        hung.filter(|clue| clue.step.is_some() || clue.history.count > 1 || clue.first.is_none()),
+    );
     super::kernel::hung_tasks(cases);
 }

@@ -32,22 +32,39 @@ fn is_stuck(world: &World<'_>, pod: &Pod) -> bool {
     if world.deleting_for(&pod.meta).is_some() || world.stuck_after.is_zero() {
         return is_overdue(world, &pod.meta);
     }
-    if let Some(stopping) = world.about(&pod.meta.name).filter(|clue| clue.has(Stopping)).filter_map(|clue| clue.first).min() {
+    if let Some(stopping) = world
+        .about(&pod.meta.name)
+        .filter(|clue| clue.has(Stopping))
+        .filter_map(|clue| clue.first)
+        .min()
+    {
         return world.now.duration_since(stopping) >= world.stuck_after;
     }
-    let is_successor = |other: &Seen<Pod>| other.meta.created.is_some() && !world.is_old(other.meta.created) && deployment_of(&other.meta.name) == deployment_of(&pod.meta.name);
-    is_overdue(world, &pod.meta) && !(deployment_of(&pod.meta.name).is_some() && world.objects.pods.iter().take(1000).any(is_successor))
+    let is_successor = |other: &Seen<Pod>| {
+        other.meta.created.is_some()
+            && !world.is_old(other.meta.created)
+            && deployment_of(&other.meta.name) == deployment_of(&pod.meta.name)
+    };
+    is_overdue(world, &pod.meta)
+        && !(deployment_of(&pod.meta.name).is_some()
+            && world.objects.pods.iter().take(1000).any(is_successor))
 }
 
 fn terminating_pods(cases: &mut Cases<'_, '_>) {
     let world = cases.world;
-    let explained = cases.explained(|fault| super::blocks_pods(fault) && fault != TeardownUnexplained);
-    let by_volume = cases.explained(|fault| matches!(fault, HungCall | DeadMount | ForeignMountRef | StackedMount | DriverAbsent));
+    let explained =
+        cases.explained(|fault| super::blocks_pods(fault) && fault != TeardownUnexplained);
+    let by_volume = cases.explained(|fault| {
+        matches!(fault, HungCall | DeadMount | ForeignMountRef | StackedMount | DriverAbsent)
+    });
     // A table has no UIDs and a log may have nothing else, so one of each in a paste is the same pod.
     let is_lone = world.objects.pods.iter().filter(|pod| pod.meta.deleted.is_some()).count() == 1;
     for pod in world.objects.pods.iter().filter(|pod| pod.meta.deleted.is_some()) {
         let id = PodId::of(pod);
-        if explained.contains(id.uid) || explained.contains(id.name) && (id.uid.is_empty() || !cases.names_other_pod(id)) || world.volumes_of(pod).any(|volume| by_volume.contains(volume)) {
+        if explained.contains(id.uid)
+            || explained.contains(id.name) && (id.uid.is_empty() || !cases.names_other_pod(id))
+            || world.volumes_of(pod).any(|volume| by_volume.contains(volume))
+        {
             continue;
         }
         if id.uid.is_empty() && cases.adopt(id, &pod.fact.node, is_lone) {
@@ -55,19 +72,24 @@ fn terminating_pods(cases: &mut Cases<'_, '_>) {
         }
         if !is_stuck(world, pod) {
             if world.facts.clock.collected.is_none() {
-                let text = format!("Pod {id} is Terminating, but the evidence does not show that it has been for long. `--pod {}` explains it anyway, and `--now` sets the time.", id.name);
+                let text = format!(
+                    "Pod {id} is Terminating, but the evidence does not show that it has been for long. `--pod {}` explains it anyway, and `--now` sets the time.",
+                    id.name
+                );
                 cases.note(NoteKind::Brief, text);
             }
             continue;
         }
-        let report = world.report(&pod.node).and_then(|seen| Some((seen, seen.report.pod(id.uid)?)));
+        let report =
+            world.report(&pod.node).and_then(|seen| Some((seen, seen.report.pod(id.uid)?)));
         let kill_failed = world.about_pod(id).find(|clue| clue.has(KillFailed));
         let why = if let Some(Err(reason)) = report.map(|(_, seen)| PodIsEmpty::check(seen)) {
             format!(": {reason}")
         } else if !pod.meta.finalizers.is_empty() {
             format!(", held by {}", list("finalizer", &pod.meta.finalizers, ""))
         } else if report.is_some() {
-            ", although it has no containers and no mounts left: the kubelet has not removed it".into()
+            ", although it has no containers and no mounts left: the kubelet has not removed it"
+                .into()
         } else if is_dead(world, &pod.node) {
             ": its node does not answer".into()
         } else if kill_failed.is_some() {
@@ -78,12 +100,19 @@ fn terminating_pods(cases: &mut Cases<'_, '_>) {
             ", and the evidence does not show why".into()
         };
         let case = cases.open(TeardownUnexplained, first_known([id.uid, &id.to_string()]), "");
-        (case.cause, case.detail) = ("{pod} has been Terminating{detail}.", format!("{}{why}", how_long(world, &pod.meta)));
+        (case.cause, case.detail) =
+            ("{pod} has been Terminating{detail}.", format!("{}{why}", how_long(world, &pod.meta)));
         case.pod_object(pod, world);
         kill_failed.map(|clue| case.quote(clue));
         if let Some((seen, state)) = report {
             let containers = state.containers.map_or("unknown".into(), |count| count.to_string());
-            case.cite(&seen.origin, format!("the agent on {} sees containers: {containers}, mounts: {}", pod.node, state.mounts));
+            case.cite(
+                &seen.origin,
+                format!(
+                    "the agent on {} sees containers: {containers}, mounts: {}",
+                    pod.node, state.mounts
+                ),
+            );
             if PodIsEmpty::check(state).is_ok() {
                 case.plans.push("The agent sees no containers and no mounts, so `unmoor fix --apply` can delete the pod safely.".into());
             }
@@ -94,13 +123,23 @@ fn terminating_pods(cases: &mut Cases<'_, '_>) {
 /// Unmounts that keep failing with an error of no known kind.
 fn failed_teardowns(cases: &mut Cases<'_, '_>) {
     let world = cases.world;
-    let explained = cases.explained(|fault| super::blocks_pods(fault) && fault != TeardownUnexplained);
+    let explained =
+        cases.explained(|fault| super::blocks_pods(fault) && fault != TeardownUnexplained);
     let failed = world.with_any(&[Failed, VolumesNotCleaned]).into_iter().filter(|clue| {
-        let is_bare = clue.signs == Signs::of(&[Failed]) && clue.at(&[Step::Unpublish, Step::Unstage]) || clue.has(VolumesNotCleaned);
-        is_bare && ![clue.volume, clue.pod.uid, clue.pod.name].iter().any(|name| explained.contains(name))
+        let is_bare = clue.signs == Signs::of(&[Failed])
+            && clue.at(&[Step::Unpublish, Step::Unstage])
+            || clue.has(VolumesNotCleaned);
+        is_bare
+            && ![clue.volume, clue.pod.uid, clue.pod.name]
+                .iter()
+                .any(|name| explained.contains(name))
     });
-    let cause = "the kubelet on {node} keeps failing to unmount {volume}, with an error of no known kind.";
-    cases.judge(Rule { fault: TeardownUnexplained, patience: Patience::Retries, anchor: by_pod, cause }, failed);
+    let cause =
+        "the kubelet on {node} keeps failing to unmount {volume}, with an error of no known kind.";
+    cases.judge(
+        Rule { fault: TeardownUnexplained, patience: Patience::Retries, anchor: by_pod, cause },
+        failed,
+    );
 }
 
 /// Failures outside the known faults are notes, so that nobody reads "no findings" as "all is well".
@@ -108,8 +147,19 @@ fn other_failures<'a, 'w>(cases: &mut Cases<'a, 'w>) {
     let world = cases.world;
     let explained = cases.explained(super::blocks_pods);
     let mut groups: BTreeMap<(&str, &str), Vec<&'a Clue<'w>>> = BTreeMap::new();
-    let known = [MultiAttach, DriverMissing, BackendInUse, DeviceNotFound, DeviceInUse, CallPending, NoFreeSlot, OwnershipWalk, DiskNotFound];
-    for clue in world.with(Failed).filter(|clue| !clue.volume.is_empty() && !clue.signs.any(&known)) {
+    let known = [
+        MultiAttach,
+        DriverMissing,
+        BackendInUse,
+        DeviceNotFound,
+        DeviceInUse,
+        CallPending,
+        NoFreeSlot,
+        OwnershipWalk,
+        DiskNotFound,
+    ];
+    for clue in world.with(Failed).filter(|clue| !clue.volume.is_empty() && !clue.signs.any(&known))
+    {
         let verb = match clue.step {
             Some(Step::Attach) => "attach",
             Some(Step::Stage | Step::Publish) => "mount",
@@ -120,13 +170,20 @@ fn other_failures<'a, 'w>(cases: &mut Cases<'a, 'w>) {
             groups.entry((clue.volume, verb)).or_default().push(clue);
         }
     }
-    for ((volume, verb), clues) in groups.into_iter().filter(|(_, clues)| world.has_lasted(clues, Patience::Retries)) {
+    for ((volume, verb), clues) in
+        groups.into_iter().filter(|(_, clues)| world.has_lasted(clues, Patience::Retries))
+    {
         let (origin, words) = &clues[0].history.quote;
         let reason = words.rsplit(" : ").next().unwrap_or(words);
         cases.note(NoteKind::Unclear, format!("Volume {volume} keeps failing to {verb}, with an error that is none of the known faults ({}): {reason}", place(origin)));
     }
     for clue in world.with(ForcedAfterTimeout).filter(|clue| !explained.contains(clue.volume)) {
-        let text = format!("Volume {} was detached by force, with no word that {} had unmounted it ({}). Read that node's kernel log for I/O errors.", clue.volume, first_known([clue.node, "its node"]), place(&clue.history.last.origin));
+        let text = format!(
+            "Volume {} was detached by force, with no word that {} had unmounted it ({}). Read that node's kernel log for I/O errors.",
+            clue.volume,
+            first_known([clue.node, "its node"]),
+            place(&clue.history.last.origin)
+        );
         cases.note(NoteKind::Risk, text);
     }
 }

@@ -35,11 +35,17 @@ impl<'w> PodId<'w> {
 
     /// Whether nothing says that they are two pods.
     pub fn may_be(self, other: PodId<'_>) -> bool {
-        agree(self.uid, other.uid) && agree(self.name, other.name) && agree(self.namespace, other.namespace)
+        agree(self.uid, other.uid)
+            && agree(self.name, other.name)
+            && agree(self.namespace, other.namespace)
     }
 
     pub fn fill_from(&mut self, other: Self) {
-        for (slot, value) in [(&mut self.namespace, other.namespace), (&mut self.name, other.name), (&mut self.uid, other.uid)] {
+        for (slot, value) in [
+            (&mut self.namespace, other.namespace),
+            (&mut self.name, other.name),
+            (&mut self.uid, other.uid),
+        ] {
             if slot.is_empty() {
                 *slot = value;
             }
@@ -89,31 +95,48 @@ impl<'w> Aliases<'w> {
             }
         }
         for pod in facts.reports.iter().flat_map(|seen| &seen.report.pods) {
-            aliases.pods.insert(&pod.uid, PodId { namespace: &pod.namespace, name: &pod.name, uid: &pod.uid });
-            for (volume, identity) in pod.volumes.iter().filter_map(|volume| Some((volume, volume.record.identity()?))) {
+            aliases.pods.insert(
+                &pod.uid,
+                PodId { namespace: &pod.namespace, name: &pod.name, uid: &pod.uid },
+            );
+            for (volume, identity) in
+                pod.volumes.iter().filter_map(|volume| Some((volume, volume.record.identity()?)))
+            {
                 aliases.link(&volume.name, &identity.driver, &identity.handle);
             }
         }
         // A handle that looks like a PersistentVolume's name may be taken for one, so it goes last.
         for distinct in [true, false] {
-            for Names { volume, driver, handle, .. } in messages.iter().map(|message| &message.names) {
+            for Names { volume, driver, handle, .. } in
+                messages.iter().map(|message| &message.names)
+            {
                 if distinct == (volume.is_some() && volume != handle) {
-                    aliases.link(volume.as_deref().unwrap_or(text(handle)), text(driver), text(handle));
+                    aliases.link(
+                        volume.as_deref().unwrap_or(text(handle)),
+                        text(driver),
+                        text(handle),
+                    );
                 }
             }
         }
         for names in messages.iter().map(|message| &message.names) {
-            if let (Some(hash), Some(volume)) = (&names.staging_hash, names.volume.as_ref().or(names.handle.as_ref())) {
+            if let (Some(hash), Some(volume)) =
+                (&names.staging_hash, names.volume.as_ref().or(names.handle.as_ref()))
+            {
                 aliases.by_staging_path.entry(hash).or_insert(volume);
             }
             if let Some(uid) = &names.pod_uid {
-                let named = PodId { namespace: text(&names.namespace), name: text(&names.pod), uid };
+                let named =
+                    PodId { namespace: text(&names.namespace), name: text(&names.pod), uid };
                 aliases.pods.entry(uid).or_default().fill_from(named);
             }
         }
         let nodes = objects.nodes.iter().map(|node| node.meta.name.as_str());
-        let nodes = nodes.chain(objects.attachments.iter().map(|attachment| attachment.node.as_str()));
-        let nodes = nodes.chain(objects.pods.iter().filter(|pod| !pod.claims.is_empty()).map(|pod| pod.node.as_str()));
+        let nodes =
+            nodes.chain(objects.attachments.iter().map(|attachment| attachment.node.as_str()));
+        let nodes = nodes.chain(
+            objects.pods.iter().filter(|pod| !pod.claims.is_empty()).map(|pod| pod.node.as_str()),
+        );
         for node in nodes.chain(messages.iter().map(|message| text(&message.names.node))) {
             if let Some((host, _)) = node.split_once('.') {
                 let known = aliases.nodes.entry(host).or_insert(Some(node));
@@ -155,7 +178,9 @@ impl<'w> Aliases<'w> {
     }
 
     pub fn staged_volume(&self, hash: &'w str) -> &'w str {
-        let hashed = || self.by_handle.iter().map(|(handle, volume)| (handle_hash(handle), *volume)).collect();
+        let hashed = || {
+            self.by_handle.iter().map(|(handle, volume)| (handle_hash(handle), *volume)).collect()
+        };
         let known = self.by_hash.get_or_init(hashed).get(hash).or(self.by_staging_path.get(hash));
         known.map_or(hash, |volume| self.volume(volume))
     }
@@ -166,7 +191,13 @@ impl<'w> Aliases<'w> {
 
     pub fn node(&self, name: &'w str) -> &'w str {
         match name.split_once('.') {
-            Some((host, _)) => self.nodes.get(host).copied().flatten().filter(|known| *known == host).unwrap_or(name),
+            Some((host, _)) => self
+                .nodes
+                .get(host)
+                .copied()
+                .flatten()
+                .filter(|known| *known == host)
+                .unwrap_or(name),
             None => self.nodes.get(name).copied().flatten().unwrap_or(name),
         }
     }

@@ -47,19 +47,24 @@ impl<'w> Clue<'w> {
 
     /// Whether its last sighting came after the other's last.
     pub fn outlasts(&self, other: &Clue<'_>) -> bool {
-        order((self.last, &self.history.last), (other.last, &other.history.last)) == Some(Ordering::Greater)
+        order((self.last, &self.history.last), (other.last, &other.history.last))
+            == Some(Ordering::Greater)
     }
 
     /// Whether its first sighting came more than `margin` before the other's last.
     pub fn precedes(&self, other: &Clue<'_>, margin: SignedDuration) -> bool {
         let first = self.first.and_then(|time| time.checked_add(margin).ok());
-        order((first, &self.history.first), (other.last, &other.history.last)) == Some(Ordering::Less)
+        order((first, &self.history.first), (other.last, &other.history.last))
+            == Some(Ordering::Less)
     }
 
     /// Whether the two were seen within `reach` of each other, or their times do not say.
     pub fn is_near(&self, other: &Clue<'_>, reach: SignedDuration) -> bool {
         let gap = |from: Option<Timestamp>, to: Option<Timestamp>| Some(to?.duration_since(from?));
-        [gap(self.last, other.first), gap(other.last, self.first)].into_iter().flatten().all(|gap| gap <= reach)
+        [gap(self.last, other.first), gap(other.last, self.first)]
+            .into_iter()
+            .flatten()
+            .all(|gap| gap <= reach)
     }
 
     /// Whether it stands further down the same file than `origin`.
@@ -71,7 +76,8 @@ impl<'w> Clue<'w> {
 
 /// By time where both have one, and else by their places in one file.
 fn order(a: (Option<Timestamp>, &Sighting), b: (Option<Timestamp>, &Sighting)) -> Option<Ordering> {
-    let by_line = (a.1.origin.source == b.1.origin.source).then(|| a.1.origin.line.cmp(&b.1.origin.line));
+    let by_line =
+        (a.1.origin.source == b.1.origin.source).then(|| a.1.origin.line.cmp(&b.1.origin.line));
     match (a.0.zip(b.0), a.1.when.zip(b.1.when)) {
         (Some((a, b)), _) if a != b => Some(a.cmp(&b)),
         (_, Some((When::Uptime(a), When::Uptime(b)))) if by_line.is_none() => Some(a.cmp(&b)),

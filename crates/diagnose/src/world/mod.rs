@@ -49,7 +49,12 @@ pub struct World<'w> {
 }
 
 impl<'w> World<'w> {
-    pub fn new(facts: &'w Facts, objects: &'w Objects<'w>, now: Timestamp, stuck_after: SignedDuration) -> Self {
+    pub fn new(
+        facts: &'w Facts,
+        objects: &'w Objects<'w>,
+        now: Timestamp,
+        stuck_after: SignedDuration,
+    ) -> Self {
         let mut symptoms: Vec<(&Message, &History)> = facts.symptoms.iter().collect();
         symptoms.sort_unstable_by_key(|(message, history)| (&history.quote.0, *message));
         let messages: Vec<&Message> = symptoms.iter().map(|(message, _)| *message).collect();
@@ -61,7 +66,12 @@ impl<'w> World<'w> {
             stuck_after,
             clues: Vec::new(),
             mounts: Vec::new(),
-            pods_by_uid: objects.pods.iter().map(|pod| (pod.meta.uid.as_str(), pod)).filter(|(uid, _)| !uid.is_empty()).collect(),
+            pods_by_uid: objects
+                .pods
+                .iter()
+                .map(|pod| (pod.meta.uid.as_str(), pod))
+                .filter(|(uid, _)| !uid.is_empty())
+                .collect(),
             users: ByName::default(),
             volume_of_claim: ByName::default(),
             claim_of_volume: HashMap::new(),
@@ -71,7 +81,10 @@ impl<'w> World<'w> {
             clues_by_sign: HashMap::new(),
         };
         world.link_objects();
-        world.clues = symptoms.into_iter().map(|(message, history)| world.resolve(message, history)).collect();
+        world.clues = symptoms
+            .into_iter()
+            .map(|(message, history)| world.resolve(message, history))
+            .collect();
         world.index_clues();
         world.mounts = mounts::read(&world);
         world
@@ -79,11 +92,18 @@ impl<'w> World<'w> {
 
     fn link_objects(&mut self) {
         let objects = self.objects;
-        let bound = objects.claims.iter().map(|claim| (&claim.meta.namespace, &claim.meta.name, &claim.volume));
+        let bound = objects
+            .claims
+            .iter()
+            .map(|claim| (&claim.meta.namespace, &claim.meta.name, &claim.volume));
         // A released volume still names the claim that it had.
         let held = objects.volumes.iter().filter(|volume| volume.phase != "Released");
-        let held = held.filter_map(|volume| volume.claim.as_ref().map(|claim| (&claim.namespace, &claim.name, &volume.meta.name)));
-        for (namespace, claim, volume) in bound.chain(held).filter(|(.., volume)| !volume.is_empty()) {
+        let held = held.filter_map(|volume| {
+            volume.claim.as_ref().map(|claim| (&claim.namespace, &claim.name, &volume.meta.name))
+        });
+        for (namespace, claim, volume) in
+            bound.chain(held).filter(|(.., volume)| !volume.is_empty())
+        {
             self.volume_of_claim.entry(namespace, claim, || volume);
             let known = self.claim_of_volume.entry(volume).or_insert((namespace, claim));
             if known.0.is_empty() {
@@ -102,21 +122,40 @@ impl<'w> World<'w> {
                 users.push(pod);
             }
         }
-        for attachment in objects.attachments.iter().filter(|attachment| !attachment.volume.is_empty()) {
+        for attachment in
+            objects.attachments.iter().filter(|attachment| !attachment.volume.is_empty())
+        {
             self.attachments.entry(&attachment.volume).or_default().push(attachment);
         }
     }
 
     fn resolve(&self, message: &'w Message, history: &'w History) -> Clue<'w> {
         let names = &message.names;
-        let attachment = names.attachment.as_ref().and_then(|name| self.objects.attachments.get("", name));
-        let pod = self.complete(PodId { namespace: text(&names.namespace), name: text(&names.pod), uid: text(&names.pod_uid) });
-        let volume = (names.volume.as_deref().or(names.handle.as_deref()).map(|name| self.aliases.volume(name)))
-            .or_else(|| names.staging_hash.as_deref().map(|hash| self.aliases.staged_volume(hash)))
-            .or(attachment.map(|attachment| attachment.volume.as_str()))
-            .or_else(|| self.volume_of((text(&names.namespace), names.claim.as_deref()?)));
-        let of_pod = || self.pod(pod).filter(|_| message.step != Some(Step::Detach)).map(|pod| pod.node.as_str());
-        let node = names.node.as_deref().or(attachment.map(|attachment| attachment.node.as_str())).or_else(of_pod);
+        let attachment =
+            names.attachment.as_ref().and_then(|name| self.objects.attachments.get("", name));
+        let pod = self.complete(PodId {
+            namespace: text(&names.namespace),
+            name: text(&names.pod),
+            uid: text(&names.pod_uid),
+        });
+        let volume = (names
+            .volume
+            .as_deref()
+            .or(names.handle.as_deref())
+            .map(|name| self.aliases.volume(name)))
+        .or_else(|| names.staging_hash.as_deref().map(|hash| self.aliases.staged_volume(hash)))
+        .or(attachment.map(|attachment| attachment.volume.as_str()))
+        .or_else(|| self.volume_of((text(&names.namespace), names.claim.as_deref()?)));
+        let of_pod = || {
+            self.pod(pod)
+                .filter(|_| message.step != Some(Step::Detach))
+                .map(|pod| pod.node.as_str())
+        };
+        let node = names
+            .node
+            .as_deref()
+            .or(attachment.map(|attachment| attachment.node.as_str()))
+            .or_else(of_pod);
         let place = |when| Clock::place(when, self.now);
         Clue {
             signs: message.signs,
@@ -148,12 +187,18 @@ impl<'w> World<'w> {
             if clue.pod.name.is_empty() || !clue.node.is_empty() && !clue.pod.namespace.is_empty() {
                 continue;
             }
-            let placed = self.about(clue.pod.name).take(64).filter(|other| other.at(&[Step::Schedule]) && other.has(Sign::Succeeded));
-            let placed = placed.filter(|other| other.pod.is(clue.pod)).max_by_key(|other| other.last);
+            let placed = self
+                .about(clue.pod.name)
+                .take(64)
+                .filter(|other| other.at(&[Step::Schedule]) && other.has(Sign::Succeeded));
+            let placed =
+                placed.filter(|other| other.pod.is(clue.pod)).max_by_key(|other| other.last);
             if let Some((pod, node)) = placed.map(|other| (other.pod, other.node)) {
                 let clue = &mut self.clues[at];
                 clue.pod.fill_from(pod);
-                if clue.node.is_empty() && clue.step.is_none_or(|step| step != Step::Schedule && !step.is_teardown()) {
+                if clue.node.is_empty()
+                    && clue.step.is_none_or(|step| step != Step::Schedule && !step.is_teardown())
+                {
                     clue.node = node;
                 }
             }
@@ -165,7 +210,12 @@ impl<'w> World<'w> {
     }
 
     pub fn with_any(&self, signs: &[Sign]) -> Vec<&Clue<'w>> {
-        let mut positions: Vec<usize> = signs.iter().filter_map(|sign| self.clues_by_sign.get(sign)).flatten().copied().collect();
+        let mut positions: Vec<usize> = signs
+            .iter()
+            .filter_map(|sign| self.clues_by_sign.get(sign))
+            .flatten()
+            .copied()
+            .collect();
         positions.sort_unstable();
         positions.dedup();
         positions.into_iter().map(|at| &self.clues[at]).collect()
@@ -176,8 +226,10 @@ impl<'w> World<'w> {
         self.clues_by_name.get(name).into_iter().flatten().map(|at| &self.clues[*at])
     }
 
-    pub fn about_pod(&self, pod: PodId<'w>) -> impl Iterator<Item = &Clue<'w>> + Clone {
-        let unnamed = self.about(pod.uid).filter(move |clue| clue.pod.name != pod.name || pod.name.is_empty());
+    pub fn about_pod<'s>(&'s self, pod: PodId<'s>) -> impl Iterator<Item = &'s Clue<'w>> + Clone {
+        let unnamed = self
+            .about(pod.uid)
+            .filter(move |clue| clue.pod.name != pod.name || pod.name.is_empty());
         self.about(pod.name).chain(unnamed).filter(move |clue| clue.pod.is(pod))
     }
 
@@ -191,7 +243,12 @@ impl<'w> World<'w> {
     }
 
     pub fn pod(&self, pod: PodId<'_>) -> Option<&'w Seen<Pod>> {
-        let named = || self.objects.pods.get(pod.namespace, pod.name).filter(|found| agree(&found.meta.uid, pod.uid));
+        let named = || {
+            self.objects
+                .pods
+                .get(pod.namespace, pod.name)
+                .filter(|found| agree(&found.meta.uid, pod.uid))
+        };
         self.pods_by_uid.get(pod.uid).copied().or_else(named)
     }
 
@@ -208,7 +265,10 @@ impl<'w> World<'w> {
     }
 
     pub fn report(&self, node: &str) -> Option<&'w Seen<AgentReport>> {
-        self.reports.get(node).copied().filter(|_| self.node(node).is_none_or(|node| node.is_ready()))
+        self.reports
+            .get(node)
+            .copied()
+            .filter(|_| self.node(node).is_none_or(|node| node.is_ready()))
     }
 
     pub fn volume_of(&self, (namespace, name): ClaimId<'_>) -> Option<&'w str> {
@@ -240,13 +300,17 @@ impl<'w> World<'w> {
     /// The volume's driver, or nothing.
     pub fn driver(&self, volume: &str) -> &'w str {
         let named = Some(self.aliases.disk(volume).driver).filter(|driver| !driver.is_empty());
-        named.or(self.attachments(volume).first().map(|attachment| attachment.driver.as_str())).unwrap_or_default()
+        named
+            .or(self.attachments(volume).first().map(|attachment| attachment.driver.as_str()))
+            .unwrap_or_default()
     }
 
     /// False for a volume that is known only by its handle, or by that handle's hash.
     pub fn is_persistent_volume(&self, volume: &str) -> bool {
         let is_hash = volume.len() == 64 && volume.bytes().all(|byte| byte.is_ascii_hexdigit());
-        self.volume(volume).is_some() || volume.starts_with("pvc-") || !is_hash && self.aliases.disk(volume).handle != volume
+        self.volume(volume).is_some()
+            || volume.starts_with("pvc-")
+            || !is_hash && self.aliases.disk(volume).handle != volume
     }
 
     /// Whether a claim or a pod still counts on the volume.
@@ -261,20 +325,27 @@ impl<'w> World<'w> {
 
     /// Whether only one node at a time may have the volume, if the evidence says.
     pub fn is_exclusive(&self, volume: &str) -> Option<bool> {
-        let own = self.volume(volume).map(|volume| &volume.access_modes).filter(|modes| !modes.is_empty());
-        let modes = own.or_else(|| Some(&self.claim(self.claim_of(volume)?)?.access_modes)).filter(|modes| !modes.is_empty())?;
+        let own = self
+            .volume(volume)
+            .map(|volume| &volume.access_modes)
+            .filter(|modes| !modes.is_empty());
+        let modes = own
+            .or_else(|| Some(&self.claim(self.claim_of(volume)?)?.access_modes))
+            .filter(|modes| !modes.is_empty())?;
         Some(!modes.iter().any(|mode| mode.ends_with("Many")))
     }
 
     /// Whether an object of this kind that is not in the evidence does not exist.
     pub fn lists(&self, kind: Kind, namespace: &str) -> bool {
         let listed = &self.facts.listed;
-        listed.contains(&(kind, None)) || !namespace.is_empty() && listed.contains(&(kind, Some(namespace.to_owned())))
+        listed.contains(&(kind, None))
+            || !namespace.is_empty() && listed.contains(&(kind, Some(namespace.to_owned())))
     }
 
     /// How long ago an object's time was, which is negative for a deadline still ahead.
     pub fn age(&self, time: Timestamp) -> SignedDuration {
-        Clock::place(time.into(), self.now).map_or(SignedDuration::ZERO, |time| self.now.duration_since(time))
+        Clock::place(time.into(), self.now)
+            .map_or(SignedDuration::ZERO, |time| self.now.duration_since(time))
     }
 
     pub fn is_old(&self, time: Option<Timestamp>) -> bool {
@@ -291,11 +362,16 @@ impl<'w> World<'w> {
             Focus::Pod(name) => {
                 let (namespace, name) = name.split_once('/').unwrap_or(("", name));
                 let in_mounts = self.mounts.iter().any(|mount| mount.pod.uid == name);
-                self.objects.pods.get(namespace, name).is_some() || self.pods_by_uid.contains_key(name) || self.about(name).next().is_some() || in_mounts
+                self.objects.pods.get(namespace, name).is_some()
+                    || self.pods_by_uid.contains_key(name)
+                    || self.about(name).next().is_some()
+                    || in_mounts
             }
             Focus::Claim(name) => {
                 let claim = name.split_once('/').unwrap_or(("", name));
-                self.claim(claim).is_some() || self.volume_of(claim).is_some() || !self.users_of_claim(claim).is_empty()
+                self.claim(claim).is_some()
+                    || self.volume_of(claim).is_some()
+                    || !self.users_of_claim(claim).is_empty()
             }
             Focus::Node(name) => {
                 self.node(name).is_some()

@@ -29,7 +29,12 @@ pub struct Mount<'w> {
 impl<'w> Mount<'w> {
     /// The device's name, if the mount is of a block device.
     pub fn disk(&self) -> Option<&'w str> {
-        self.row.fact.source.strip_prefix("/dev/").map(kernel_name).filter(|_| self.row.fs_type.as_deref() != Some("devtmpfs"))
+        self.row
+            .fact
+            .source
+            .strip_prefix("/dev/")
+            .map(kernel_name)
+            .filter(|_| self.row.fs_type.as_deref() != Some("devtmpfs"))
     }
 
     /// Whether it shows a whole filesystem, or the table does not say.
@@ -39,7 +44,8 @@ impl<'w> Mount<'w> {
 }
 
 /// In-tree plugins with no disk or share of their own.
-const DISKLESS: [&str; 7] = ["secret", "configmap", "projected", "downward-api", "empty-dir", "local-volume", "host-path"];
+const DISKLESS: [&str; 7] =
+    ["secret", "configmap", "projected", "downward-api", "empty-dir", "local-volume", "host-path"];
 
 impl<'w> World<'w> {
     /// What a path is to the kubelet, and its volume and pod.
@@ -47,15 +53,24 @@ impl<'w> World<'w> {
         // Some drivers stage in a folder below the one that they are given.
         let path = path.find("/globalmount/").map_or(path, |at| &path[..at + "/globalmount".len()]);
         let parsed = VolumePath::parse(path.trim_end_matches("//deleted"));
-        let pod = self.complete(PodId { uid: parsed.and_then(VolumePath::pod_uid).unwrap_or_default(), ..PodId::default() });
+        let pod = self.complete(PodId {
+            uid: parsed.and_then(VolumePath::pod_uid).unwrap_or_default(),
+            ..PodId::default()
+        });
         let place = match parsed {
-            Some(VolumePath::Stage { handle_hash, .. }) => return (Place::Stage, self.aliases.staged_volume(handle_hash), pod),
+            Some(VolumePath::Stage { handle_hash, .. }) => {
+                return (Place::Stage, self.aliases.staged_volume(handle_hash), pod);
+            }
             Some(VolumePath::StageByName { .. }) => Place::Stage,
             Some(VolumePath::InTree { .. }) if is_diskless(path) => Place::Kubelet,
             Some(VolumePath::Publish { .. } | VolumePath::InTree { .. }) => Place::Publish,
             Some(VolumePath::SubPath { .. }) => Place::SubPath,
             Some(_) => Place::Kubelet,
-            None if path.contains("/plugins/kubernetes.io/") || path.contains("/volumes/kubernetes.io~") => Place::Kubelet,
+            None if path.contains("/plugins/kubernetes.io/")
+                || path.contains("/volumes/kubernetes.io~") =>
+            {
+                Place::Kubelet
+            }
             None => Place::Elsewhere,
         };
         (place, parsed.and_then(VolumePath::volume).unwrap_or_default(), pod)
@@ -73,7 +88,8 @@ fn is_diskless(path: &str) -> bool {
 }
 
 pub fn read<'w>(world: &World<'w>) -> Vec<Mount<'w>> {
-    let tables = world.facts.mount_tables.iter().enumerate().filter(|(_, table)| table.inside_pod.is_none());
+    let tables =
+        world.facts.mount_tables.iter().enumerate().filter(|(_, table)| table.inside_pod.is_none());
     let rows = tables.flat_map(|(at, table)| table.mounts.iter().map(move |row| (at, table, row)));
     rows.map(|(at, table, row)| {
         let (place, volume, pod) = world.locate(&row.fact.target);
@@ -91,9 +107,11 @@ pub fn kernel_name(device: &str) -> &str {
 /// Whether a device's name is that of a whole disk other than the first, as attached volumes' names are.
 pub fn is_whole_data_disk(name: &str) -> bool {
     let lettered = ["sd", "vd", "xvd"].iter().find_map(|prefix| name.strip_prefix(prefix));
-    let numbered = ["rbd", "nbd", "drbd", "scini", "pxd"].iter().any(|prefix| name.starts_with(prefix));
-    lettered.is_some_and(|letters| letters != "a" && letters.bytes().all(|byte| byte.is_ascii_lowercase()))
-        || name.starts_with("nvme") && name != "nvme0n1" && !name.contains('p')
+    let numbered =
+        ["rbd", "nbd", "drbd", "scini", "pxd"].iter().any(|prefix| name.starts_with(prefix));
+    lettered.is_some_and(|letters| {
+        letters != "a" && letters.bytes().all(|byte| byte.is_ascii_lowercase())
+    }) || name.starts_with("nvme") && name != "nvme0n1" && !name.contains('p')
         || numbered
         || name.contains("pvc-")
 }

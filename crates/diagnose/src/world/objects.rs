@@ -5,7 +5,9 @@ use std::collections::HashMap;
 
 use jiff::Timestamp;
 use unmoor_model::evidence::{Clock, Facts, Seen};
-use unmoor_model::objects::{Attachment, Claim, CsiNode, Machine, Meta, Node, Pod, Volume, VolumeSource, Workload};
+use unmoor_model::objects::{
+    Attachment, Claim, CsiNode, Machine, Meta, Node, Pod, Volume, VolumeSource, Workload,
+};
 
 use super::agree;
 
@@ -99,7 +101,8 @@ fn blend<'a, T: Blend>(known: &'a Seen<T>, copy: &'a Seen<T>, now: Timestamp) ->
         return Cow::Borrowed(if first.created > second.created { known } else { copy });
     }
     let same_source = known.origin.source == copy.origin.source;
-    let copy_leads = copy.fact.shows_state() && (same_source || first.uid.is_empty() || !known.fact.shows_state());
+    let copy_leads = copy.fact.shows_state()
+        && (same_source || first.uid.is_empty() || !known.fact.shows_state());
     let (leader, other) = if copy_leads { (copy, known) } else { (known, copy) };
     let (mut merged, old) = (leader.clone(), other.fact.meta());
     if old.deleted.is_some() && leader.fact.meta().deleted.is_none() && copy_leads && same_source {
@@ -115,7 +118,9 @@ fn blend<'a, T: Blend>(known: &'a Seen<T>, copy: &'a Seen<T>, now: Timestamp) ->
     fill(&mut meta.labels, &old.labels);
     fill(&mut meta.controller, &old.controller);
     // An age was counted when the command ran, which may be long after any written time.
-    let earlier = |a: Option<Timestamp>, b| [a, b].into_iter().flatten().min_by_key(|time| Clock::place((*time).into(), now));
+    let earlier = |a: Option<Timestamp>, b| {
+        [a, b].into_iter().flatten().min_by_key(|time| Clock::place((*time).into(), now))
+    };
     meta.created = meta.created.or(old.created);
     meta.deleted = earlier(meta.deleted, old.deleted);
     Cow::Owned(merged)
@@ -156,14 +161,30 @@ macro_rules! blend {
     };
 }
 
-blend!(Pod, |pod| !pod.phase.is_empty(), node, phase, claims, fs_group, running_containers, placement);
+blend!(
+    Pod,
+    |pod| !pod.phase.is_empty(),
+    node,
+    phase,
+    claims,
+    fs_group,
+    running_containers,
+    placement
+);
 blend!(Node, |node| node.ready.is_some(), provider_id, taints, ready, volumes_in_use, volumes_attached; fill_heartbeat);
 blend!(Claim, |claim| !claim.phase.is_empty(), volume, phase, access_modes, storage_class);
 blend!(Volume, |volume| !volume.phase.is_empty(), source, claim, phase, access_modes, reclaim_policy, node_affinity; fill_driver);
 blend!(Attachment, |it| !it.node.is_empty(), driver, node, volume, attach_error, detach_error);
 blend!(CsiNode, |node| !node.drivers.is_empty(), drivers);
 blend!(Workload, |it| !it.strategy.is_empty(), kind, strategy, replicas, claims);
-blend!(Machine, |machine| !machine.phase.is_empty(), node_name, provider_id, conditions, pre_terminate_hooks);
+blend!(
+    Machine,
+    |machine| !machine.phase.is_empty(),
+    node_name,
+    provider_id,
+    conditions,
+    pre_terminate_hooks
+);
 
 fn fill_heartbeat(node: &mut Node, other: &Node) {
     if let (Some(ready), Some(other)) = (&mut node.ready, &other.ready)
@@ -175,7 +196,11 @@ fn fill_heartbeat(node: &mut Node, other: &Node) {
 }
 
 fn fill_driver(volume: &mut Volume, other: &Volume) {
-    if let (VolumeSource::Csi { driver, handle }, VolumeSource::Csi { driver: known, handle: named }) = (&mut volume.source, &other.source) {
+    if let (
+        VolumeSource::Csi { driver, handle },
+        VolumeSource::Csi { driver: known, handle: named },
+    ) = (&mut volume.source, &other.source)
+    {
         fill(driver, known);
         fill(handle, named);
     }

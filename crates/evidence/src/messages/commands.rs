@@ -85,10 +85,14 @@ fn effects_of(words: &[&str], host: Option<&str>) -> Vec<(Sign, Names)> {
             });
             deleted.collect()
         }
-        ["kubectl" | "oc" | "k", "adm", verb, kind, ref rest @ ..] | ["kubectl" | "oc" | "k", verb, kind, ref rest @ ..] => {
-            let (kind, targets) = kind.split_once('/').map_or((kind, rest.to_vec()), |(kind, name)| (kind, vec![name]));
+        ["kubectl" | "oc" | "k", "adm", verb, kind, ref rest @ ..]
+        | ["kubectl" | "oc" | "k", verb, kind, ref rest @ ..] => {
+            let (kind, targets) = kind
+                .split_once('/')
+                .map_or((kind, rest.to_vec()), |(kind, name)| (kind, vec![name]));
             let kind = kind.split('.').next().unwrap_or(kind).trim_end_matches('s');
-            let targets = targets.into_iter().filter(|name| !name.contains([':', '=', '$', '<', '/']));
+            let targets =
+                targets.into_iter().filter(|name| !name.contains([':', '=', '$', '<', '/']));
             targets.filter_map(|name| kubectl(verb, kind, name, words)).collect()
         }
         ["govc", "vm.destroy", machine, ..]

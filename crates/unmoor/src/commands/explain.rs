@@ -27,20 +27,30 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 fn find(name: &str) -> anyhow::Result<Fault> {
     let name = name.to_ascii_lowercase().replace('_', "-");
     Fault::from_id(&name).or_else(|| Fault::from_id(name.rsplit_once('-')?.0)).with_context(|| {
-        let shares_a_word = |id: &&str| name.split('-').any(|word| word.len() > 3 && id.contains(word));
-        let similar: Vec<&str> = Fault::ALL.iter().map(|fault| fault.id()).filter(shares_a_word).collect();
-        let hint = if similar.is_empty() { String::new() } else { format!(" (similar: {})", similar.join(", ")) };
+        let shares_a_word =
+            |id: &&str| name.split('-').any(|word| word.len() > 3 && id.contains(word));
+        let similar: Vec<&str> =
+            Fault::ALL.iter().map(|fault| fault.id()).filter(shares_a_word).collect();
+        let hint = if similar.is_empty() {
+            String::new()
+        } else {
+            format!(" (similar: {})", similar.join(", "))
+        };
         format!("there is no fault {name:?}{hint}; `unmoor explain` lists them all")
     })
 }
 
 fn list(out: &mut Printer) {
-    let mut pages: Vec<(Fault, Page)> = Fault::ALL.iter().map(|fault| (*fault, Page::of(*fault))).collect();
+    let mut pages: Vec<(Fault, Page)> =
+        Fault::ALL.iter().map(|fault| (*fault, Page::of(*fault))).collect();
     pages.sort_by_key(|(_, page)| page.position);
     for family in pages.chunk_by(|a, b| a.1.family == b.1.family) {
         out.line(HEADING, 0, family[0].1.family);
         for (fault, page) in family {
-            out.wrapped(&format!("  {fault:28}"), page.what.split_inclusive(". ").next().unwrap_or_default());
+            out.wrapped(
+                &format!("  {fault:28}"),
+                page.what.split_inclusive(". ").next().unwrap_or_default(),
+            );
         }
         out.blank();
     }
@@ -65,6 +75,8 @@ fn page(fault: Fault, out: &mut Printer) {
     page.to_be_sure.iter().for_each(|command| out.command(4, command));
     if !page.proofs.is_empty() {
         section(out, "Proofs");
-        page.proofs.iter().for_each(|(name, meaning)| out.wrapped(&format!("  {name:11}"), meaning));
+        page.proofs
+            .iter()
+            .for_each(|(name, meaning)| out.wrapped(&format!("  {name:11}"), meaning));
     }
 }

@@ -9,7 +9,14 @@ pub fn render(diagnosis: &Diagnosis) -> String {
     diagnosis.findings.iter().for_each(|it| finding(it, &mut parts));
     if !diagnosis.notes.is_empty() {
         parts.push("## Notes".into());
-        parts.push(diagnosis.notes.iter().map(|note| format!("- {}", escaped(&note.text))).collect::<Vec<_>>().join("\n"));
+        parts.push(
+            diagnosis
+                .notes
+                .iter()
+                .map(|note| format!("- {}", escaped(&note.text)))
+                .collect::<Vec<_>>()
+                .join("\n"),
+        );
     }
     parts.join("\n\n") + "\n"
 }
@@ -18,12 +25,22 @@ fn finding(finding: &Finding, parts: &mut Vec<String>) {
     let label = if finding.fault.loses_data() { "Data loss" } else { "Stuck" };
     parts.push(format!("## {label}: {} (`{}`)", finding.fault, finding.id));
     parts.push(escaped(&finding.summary));
-    parts.push(fenced("text", branches(&finding.tree).map(|(line, mark)| line + &mark.unwrap_or_default())));
+    parts.push(fenced(
+        "text",
+        branches(&finding.tree).map(|(line, mark)| line + &mark.unwrap_or_default()),
+    ));
     parts.push("### Evidence".into());
-    parts.push(fenced("text", finding.evidence.iter().flat_map(|it| [place(it), format!("  {}", it.text)])));
+    parts.push(fenced(
+        "text",
+        finding.evidence.iter().flat_map(|it| [place(it), format!("  {}", it.text)]),
+    ));
     parts.push("### Remedy".into());
-    for run in finding.steps.chunk_by(|a, b| matches!((a, b), (Block::Command(_), Block::Command(_)))) {
-        let texts = run.iter().map(|(Block::Text(text) | Block::Plan(text) | Block::Command(text))| text.clone());
+    for run in
+        finding.steps.chunk_by(|a, b| matches!((a, b), (Block::Command(_), Block::Command(_))))
+    {
+        let texts = run
+            .iter()
+            .map(|(Block::Text(text) | Block::Plan(text) | Block::Command(text))| text.clone());
         parts.push(match &run[0] {
             Block::Command(_) => fenced("sh", texts),
             Block::Plan(_) => escaped(&texts.collect::<String>()),
@@ -42,13 +59,17 @@ fn escaped(text: &str) -> String {
     let text = one_line(text);
     let mut shown = String::with_capacity(text.len());
     for (at, c) in text.char_indices() {
-        let starts_link = c == ':' && text[at..].starts_with("://") || c == '.' && text[..at].to_ascii_lowercase().ends_with("www");
-        let starts_block = at == 0 && "-+=".contains(c) || ".)".contains(c) && text[..at].bytes().all(|byte| byte.is_ascii_digit());
+        let starts_link = c == ':' && text[at..].starts_with("://")
+            || c == '.' && text[..at].to_ascii_lowercase().ends_with("www");
+        let starts_block = at == 0 && "-+=".contains(c)
+            || ".)".contains(c) && text[..at].bytes().all(|byte| byte.is_ascii_digit());
         match c {
             '<' => shown.push_str("&lt;"),
             '>' => shown.push_str("&gt;"),
             '&' => shown.push_str("&amp;"),
-            _ if starts_link || starts_block || "\\`*_[]#|~!@$".contains(c) => shown.extend(['\\', c]),
+            _ if starts_link || starts_block || "\\`*_[]#|~!@$".contains(c) => {
+                shown.extend(['\\', c])
+            }
             _ => shown.push(c),
         }
     }
@@ -69,11 +90,17 @@ mod tests {
 
     #[test]
     fn evidence_cannot_close_its_fence() {
-        assert_eq!(fenced("text", ["a\n````\n# b".to_owned()].into_iter()), "`````text\na ```` # b\n`````");
+        assert_eq!(
+            fenced("text", ["a\n````\n# b".to_owned()].into_iter()),
+            "`````text\na ```` # b\n`````"
+        );
     }
 
     #[test]
     fn markup_and_links_are_escaped() {
-        assert_eq!(escaped("<b>[x](http://a) @all\n# *y*"), r"&lt;b&gt;\[x\](http\://a) \@all \# \*y\*");
+        assert_eq!(
+            escaped("<b>[x](http://a) @all\n# *y*"),
+            r"&lt;b&gt;\[x\](http\://a) \@all \# \*y\*"
+        );
     }
 }

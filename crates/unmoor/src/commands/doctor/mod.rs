@@ -65,16 +65,29 @@ fn duration(text: &str) -> anyhow::Result<SignedDuration> {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let facts = read(&args.paths, &args.target)?;
-    let focus = args.pod.map(Focus::Pod).or(args.pvc.map(Focus::Claim)).or(args.node.map(Focus::Node));
-    let options = Options { now: args.now, stuck_after: args.stuck_after, focus, namespace: args.target.namespace };
+    let focus =
+        args.pod.map(Focus::Pod).or(args.pvc.map(Focus::Claim)).or(args.node.map(Focus::Node));
+    let options = Options {
+        now: args.now,
+        stuck_after: args.stuck_after,
+        focus,
+        namespace: args.target.namespace,
+    };
     let mut diagnosis = diagnose(&facts, &options);
     let trouble = match &options.focus {
         _ if !facts.recognised => Some(WHAT_TO_COLLECT.to_owned()),
-        Some(focus) if diagnosis.focus_unknown => Some(format!("the evidence says nothing about {focus}")),
+        Some(focus) if diagnosis.focus_unknown => {
+            Some(format!("the evidence says nothing about {focus}"))
+        }
         _ => None,
     };
     if let Some(trouble) = trouble {
-        let notes: String = diagnosis.notes.iter().filter(|note| note.kind == NoteKind::Input).map(|note| format!("\nNote: {}", note.text)).collect();
+        let notes: String = diagnosis
+            .notes
+            .iter()
+            .filter(|note| note.kind == NoteKind::Input)
+            .map(|note| format!("\nNote: {}", note.text))
+            .collect();
         // A script that asked for JSON always gets it.
         if args.output == Format::Json {
             diagnosis.notes.push(Note { kind: NoteKind::Input, text: trouble.clone() });
@@ -92,7 +105,11 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 /// pod to be stuck for long.
 pub fn examine_live(target: &Target) -> anyhow::Result<(Diagnosis, Facts)> {
     let facts = read(&[], target)?;
-    let options = Options { stuck_after: SignedDuration::from_secs(1), namespace: target.namespace.clone(), ..Options::default() };
+    let options = Options {
+        stuck_after: SignedDuration::from_secs(1),
+        namespace: target.namespace.clone(),
+        ..Options::default()
+    };
     Ok((diagnose(&facts, &options), facts))
 }
 
@@ -126,7 +143,8 @@ fn render(diagnosis: &Diagnosis, format: Format) -> anyhow::Result<String> {
 fn escape_controls(json: &str) -> String {
     let mut escaped = String::with_capacity(json.len());
     for c in json.chars() {
-        if c < '\u{7f}' || unmoor_model::text::printable(c.encode_utf8(&mut [0; 4])).starts_with(c) {
+        if c < '\u{7f}' || unmoor_model::text::printable(c.encode_utf8(&mut [0; 4])).starts_with(c)
+        {
             escaped.push(c);
         } else {
             escaped.push_str(&format!("\\u{:04x}", u32::from(c)));
@@ -139,7 +157,9 @@ fn escape_controls(json: &str) -> String {
 pub fn print(text: &str) -> anyhow::Result<()> {
     let mut out = anstream::stdout().lock();
     match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error).context("cannot write the output"),
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(error).context("cannot write the output")
+        }
         _ => Ok(()),
     }
 }

@@ -15,7 +15,10 @@ pub struct Progress {
 
 impl Progress {
     pub fn on_terminal() -> Self {
-        Self { shown: io::stderr().is_terminal() && std::env::var_os("TERM").is_some_and(|name| name != "dumb") }
+        Self {
+            shown: io::stderr().is_terminal()
+                && std::env::var_os("TERM").is_some_and(|name| name != "dumb"),
+        }
     }
 
     pub fn reporter(&self) -> impl FnMut(&str) + Send + use<> {

@@ -29,7 +29,10 @@ pub fn render(diagnosis: &Diagnosis) -> String {
     }
     out.line(HEADING, 0, &tally(diagnosis));
     if diagnosis.findings.len() > IN_FULL {
-        out.wrapped("", "Choose one with --pod, --pvc or --node, or see them all in full with -o markdown.");
+        out.wrapped(
+            "",
+            "Choose one with --pod, --pvc or --node, or see them all in full with -o markdown.",
+        );
     }
     out.0
 }
@@ -52,7 +55,8 @@ pub fn one_line(text: &str) -> String {
 
 pub fn place(evidence: &Evidence) -> String {
     let line = if evidence.line == 0 { String::new() } else { format!(":{}", evidence.line) };
-    let seen = if evidence.seen.is_empty() { String::new() } else { format!(" ({})", evidence.seen) };
+    let seen =
+        if evidence.seen.is_empty() { String::new() } else { format!(" ({})", evidence.seen) };
     format!("{}{line}{seen}", evidence.source)
 }
 
@@ -70,7 +74,9 @@ pub fn branch(branch: &Branch, is_last: bool) -> (String, Option<String>) {
 }
 
 pub fn branches(tree: &[Branch]) -> impl Iterator<Item = (String, Option<String>)> {
-    tree.iter().enumerate().map(|(at, it)| branch(it, tree.get(at + 1).is_none_or(|next| next.depth != it.depth)))
+    tree.iter()
+        .enumerate()
+        .map(|(at, it)| branch(it, tree.get(at + 1).is_none_or(|next| next.depth != it.depth)))
 }
 
 #[derive(Default)]
@@ -123,8 +129,12 @@ impl Printer {
     }
 
     fn finding(&mut self, finding: &Finding, in_full: bool) {
-        let (style, label) = if finding.fault.loses_data() { (DATA_LOSS, "DATA LOSS") } else { (STUCK, "STUCK") };
-        self.0.push_str(&format!("{style}{label} {}{style:#}  {FAINT}{}{FAINT:#}\n", finding.fault, finding.id));
+        let (style, label) =
+            if finding.fault.loses_data() { (DATA_LOSS, "DATA LOSS") } else { (STUCK, "STUCK") };
+        self.0.push_str(&format!(
+            "{style}{label} {}{style:#}  {FAINT}{}{FAINT:#}\n",
+            finding.fault, finding.id
+        ));
         self.wrapped("  ", &finding.summary);
         self.blank();
         if !in_full {
