@@ -38,9 +38,17 @@ impl Orders {
 #[derive(Clone, Debug, Default)]
 pub struct Audit {
     pub provider_trouble: Option<String>,
-    pub unmatched_nodes: Vec<String>,
+    /// Nodes that name no machine of this provider.
+    pub foreign_nodes: Vec<String>,
+    pub nodes_not_found: Vec<String>,
     /// `node/volume` for each disk that the platform would delete with its machine.
     pub deleted_with_machine: Vec<String>,
+}
+
+impl Audit {
+    pub fn unmatched_nodes(&self) -> Vec<String> {
+        [&self.foreign_nodes[..], &self.nodes_not_found].concat()
+    }
 }
 
 /// The leader's merge patch of the annotations `current`.
@@ -52,7 +60,7 @@ pub fn annotate(current: &Value, installation: &str, mode: Mode, audit: &Audit) 
         INSTALLATION: installation,
         "unmoor.io/mode": format!("{mode:?}").to_lowercase(),
         "unmoor.io/provider-trouble": audit.provider_trouble,
-        "unmoor.io/unmatched-nodes": list(&audit.unmatched_nodes),
+        "unmoor.io/unmatched-nodes": list(&audit.unmatched_nodes()),
         "unmoor.io/deleted-with-machine": list(&audit.deleted_with_machine),
     });
     // The Lease outlives an uninstall, whose release must not silence the next install.

@@ -63,7 +63,11 @@ impl Metrics {
         self.paused.set((store.orders.is_paused(now) || store.orders.released).into());
         self.mass_outage.set(store.census().mass_outage.into());
         self.late_nodes.set(count(store.census().late));
-        self.unmatched_nodes.set(if leads { count(store.audit.unmatched_nodes.len()) } else { 0 });
+        self.unmatched_nodes.set(if leads {
+            count(store.audit.unmatched_nodes().len())
+        } else {
+            0
+        });
         let deletions = store.machines().filter_map(|(.., machine)| Deletion::of(machine));
         self.held_deletions
             .set(count(deletions.filter(|deletion| leads && deletion.hooked).count()));

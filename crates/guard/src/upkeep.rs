@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 use unmoor_cluster::Collection;
-use unmoor_model::power::{DoubtReason, MachineId, PowerState};
+use unmoor_model::power::{DoubtReason, MachineId, MachineStatus, PowerState};
 use unmoor_plan::failover::is_expired;
 use unmoor_providers as providers;
 
@@ -15,7 +15,7 @@ use crate::witness::in_time;
 
 const EXPIRY_EVERY: Duration = Duration::from_secs(10);
 const AUDIT_EVERY: Duration = Duration::from_secs(900);
-/// The least time between audits, when volumes come and go or the last one failed.
+/// The least time between audits, when new machines come or the last one failed.
 const AUDIT_AT_MOST_EVERY: Duration = Duration::from_secs(60);
 const AUDIT_DEADLINE: Duration = Duration::from_secs(300);
 
@@ -40,38 +40,43 @@ pub async fn expire_fences(guard: Arc<Guard>) {
 }
 
 /// Finds out, before a failover depends on it, whether the provider answers and knows the machines
-/// that have volumes. The doctor reads the result from the guard's Lease.
+/// that matter. The doctor reads the result from the guard's Lease.
 pub async fn audit(guard: Arc<Guard>) {
-    let mut last_clean: Option<Instant> = None;
+    let (mut audited, mut audited_at) = (BTreeMap::new(), Instant::now());
     loop {
-        if last_clean.is_none_or(|last| last.elapsed() >= AUDIT_EVERY) {
-            let result = in_time(AUDIT_DEADLINE, audit_once(&guard)).await;
-            last_clean = result.as_ref().is_ok_and(|checked| *checked > 0).then(Instant::now);
+        let nodes = nodes_that_matter(&guard);
+        let has_new = nodes.keys().any(|machine| !audited.contains_key(machine));
+        if has_new || audited_at.elapsed() >= AUDIT_EVERY {
+            let result = in_time(AUDIT_DEADLINE, ask_about(&guard, &nodes)).await;
             let trouble = result.err().map(|error| error.to_string());
-            trouble.iter().for_each(|error| tracing::error!(error, "no failover can be proven"));
+            match &trouble {
+                Some(error) => tracing::error!(error, "no failover could be proven"),
+                None => (audited, audited_at) = (nodes, Instant::now()),
+            }
             guard.store().audit.provider_trouble = trouble;
         }
         sleep(AUDIT_AT_MOST_EVERY).await;
     }
 }
 
-/// Returns how many machines it asked about.
-async fn audit_once(guard: &Guard) -> providers::Result<usize> {
-    let mut unmatched = Vec::new();
-    let mut nodes = BTreeMap::<MachineId, String>::new();
-    {
-        let store = guard.store();
-        for (node, machine) in store.nodes().filter(|(node, _)| !node.meta.is_ignored()) {
-            let name = node.meta.name.clone();
-            match machine {
-                None => unmatched.push(name),
-                Some(id) if store.handles_on(&name).next().is_some() => {
-                    drop(nodes.insert(id.clone(), name))
-                }
-                Some(_) => {}
-            }
+/// Those with volumes, and those whose deletion may be held.
+fn nodes_that_matter(guard: &Guard) -> BTreeMap<MachineId, String> {
+    let mut store = guard.store();
+    let (mut nodes, mut foreign) = (BTreeMap::new(), Vec::new());
+    for (node, machine) in store.nodes().filter(|(node, _)| !node.meta.is_ignored()) {
+        let name = &node.meta.name;
+        let matters = guard.policy.protect_machines || store.handles_on(name).next().is_some();
+        match machine {
+            Some(machine) => nodes.extend(matters.then(|| (machine.clone(), name.clone()))),
+            None => foreign.push(name.clone()),
         }
     }
+    foreign.sort();
+    store.audit.foreign_nodes = foreign;
+    nodes
+}
+
+async fn ask_about(guard: &Guard, nodes: &BTreeMap<MachineId, String>) -> providers::Result<()> {
     let machines: Vec<_> = nodes.keys().cloned().collect();
     let (mut states, mut doomed) = (BTreeMap::new(), BTreeMap::new());
     if !machines.is_empty() {
@@ -79,22 +84,18 @@ async fn audit_once(guard: &Guard) -> providers::Result<usize> {
         doomed = guard.power.disks_deleted_with(&machines).await?;
     }
     let mut store = guard.store();
-    let mut deleted_with_machine = Vec::new();
+    let (mut not_found, mut deleted_with_machine) = (Vec::new(), Vec::new());
     for (machine, node) in nodes {
-        let power = states.get(&machine).map(|status| &status.power);
-        if matches!(power, Some(PowerState::Unproven(doubt)) if doubt.reason == DoubtReason::NotFound)
-        {
-            unmatched.push(node);
-            continue;
+        let Some(MachineStatus { power, .. }) = states.get(machine) else { continue };
+        store.found(node, power);
+        if matches!(power, PowerState::Unproven(doubt) if doubt.reason == DoubtReason::NotFound) {
+            not_found.push(node.clone());
         }
-        let disks = doomed.remove(&machine).unwrap_or_default();
-        let lost =
-            store.handles_on(&node).filter(|(_, id)| disks.iter().any(|disk| disk.is_named_by(id)));
+        let disks = doomed.remove(machine).unwrap_or_default();
+        let lost = store.handles_on(node).filter(|(_, id)| disks.iter().any(|d| d.is_named_by(id)));
         deleted_with_machine.extend(lost.map(|(volume, _)| format!("{node}/{volume}")));
     }
-    unmatched.sort();
-    deleted_with_machine.sort();
-    store.audit.unmatched_nodes = unmatched;
+    store.audit.nodes_not_found = not_found;
     store.audit.deleted_with_machine = deleted_with_machine;
-    Ok(machines.len())
+    Ok(())
 }

@@ -8,7 +8,7 @@ use std::ops::ControlFlow::Continue;
 
 use unmoor_api::fence::{Verb, WaitReason};
 use unmoor_model::objects::Machine;
-use unmoor_model::power::PowerState;
+use unmoor_model::power::{DoubtReason, PowerState};
 use unmoor_model::proof::Testimony;
 
 use crate::failover::{
@@ -90,7 +90,17 @@ impl<'a> Planner<'a> {
         let power = &testimony.status().power;
         // A VolumeAttachment with no disk may be an attach that is still on its way.
         let is_quiet = self.view.attachments.is_empty() || (power.is_down() && self.is_overdue());
-        if *power == PowerState::Destroyed || (self.disks() == Ok(&[]) && is_quiet) {
+        let is_empty = match power {
+            PowerState::Destroyed => true,
+            // A machine that is not found lists no disks, but neither does one in another account.
+            PowerState::Unproven(doubt) if doubt.reason == DoubtReason::NotFound => {
+                let is_known = self.view.was_found || self.attested() == Some(testimony.machine());
+                is_known && testimony.silence().is_some() && self.disks() == Ok(&[])
+            }
+            PowerState::Unproven(doubt) if doubt.reason == DoubtReason::Unknown => false,
+            _ => self.disks() == Ok(&[]) && is_quiet,
+        };
+        if is_empty {
             self.require_fresh(testimony)?;
             return self.act(Step::Unhook);
         }
@@ -117,6 +127,8 @@ impl<'a> Planner<'a> {
         } else if self.is_overdue() && disks.is_ok() {
             self.wait_for_pods_that_stay(&work)?;
             self.shut_down(testimony)?;
+        } else if disks.is_ok() && !can_be_stopped(&testimony.status().power) {
+            return self.wait_for_proof(testimony);
         }
         self.wait_for_disks(disks)
     }

@@ -37,6 +37,13 @@ pub async fn apply(api: &Api, objects: &[Value]) -> Result<()> {
     Ok(())
 }
 
+impl crate::ControlPlane {
+    /// For a cluster that is not a [`crate::Lab`].
+    pub async fn install_chart(&self) -> Result<()> {
+        apply(&self.api, &render(&[]).await?).await
+    }
+}
+
 impl Api {
     /// Applies a CustomResourceDefinition, and waits until it is served.
     pub async fn define(&self, definition: &Value) -> Result<()> {

@@ -16,7 +16,7 @@ use rustix::thread::{UnshareFlags, move_into_link_name_space};
 use tokio::signal::unix::{SignalKind, signal};
 
 /// Where labs keep their state: memory that only these namespaces see.
-pub(crate) const STATE: &str = "/run/lab";
+pub const STATE: &str = "/run/lab";
 const INSIDE: &str = "UNMOOR_LAB_INSIDE";
 
 static HOST: OnceLock<[File; 2]> = OnceLock::new();

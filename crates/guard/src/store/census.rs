@@ -105,10 +105,20 @@ impl Store {
             }
             settled => settled.is_down(),
         };
+        self.found(node, power);
         let Some(pulse) = self.pulses.get_mut(node) else { return false };
         let is_news = is_down && !pulse.seen_down;
         pulse.seen_down |= is_down;
         is_news
+    }
+
+    /// Notes whether the provider's answer shows that it knows the node's machine.
+    pub fn found(&mut self, node: &str, power: &PowerState) {
+        let is_blank = matches!(power, PowerState::Unproven(doubt)
+            if matches!(doubt.reason, DoubtReason::NotFound | DoubtReason::Unknown));
+        if let Some(pulse) = self.pulses.get_mut(node) {
+            pulse.was_found |= !is_blank;
+        }
     }
 
     /// The nodes that will be late next. Machines that go down together fall late up to a

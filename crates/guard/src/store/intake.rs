@@ -111,6 +111,7 @@ impl Store {
             tracing::error!(node = meta.name, %error, "this node's volumes cannot be moved");
         }
         let pulse = self.pulse(&meta.name, now);
+        pulse.was_found &= pulse.provider_id == provider_id;
         (pulse.machine, pulse.provider_id) = (machine.ok(), provider_id);
     }
 
@@ -152,7 +153,9 @@ impl Store {
     }
 
     fn put_volume(&mut self, volume: Volume, source: Source) {
-        let bound = volume.claim.as_ref().filter(|_| volume.phase == "Bound");
+        // A retained volume still names its old claim, whose name may have been taken again.
+        let is_free = matches!(volume.phase.as_str(), "Available" | "Released" | "Failed");
+        let bound = volume.claim.as_ref().filter(|_| !is_free);
         let claim: Option<Box<str>> = bound.map(|c| format!("{}/{}", c.namespace, c.name).into());
         if let (Some(claim), true) = (&claim, source != Source::Deletion) {
             self.claims.insert(claim.clone(), volume.meta.name.as_str().into());

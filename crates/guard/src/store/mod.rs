@@ -61,6 +61,8 @@ struct Pulse {
     provider_id: String,
     /// The provider has called the machine down, or on its way, since the last heartbeat.
     seen_down: bool,
+    /// The provider has shown this machine at some time.
+    was_found: bool,
 }
 
 /// A pod, cut down further: at 150,000 of them every field counts.
@@ -92,6 +94,7 @@ impl Store {
             machine: None,
             provider_id: String::new(),
             seen_down: false,
+            was_found: false,
         })
     }
 

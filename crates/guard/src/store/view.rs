@@ -20,6 +20,7 @@ impl Store {
             name: name.to_owned(),
             node: self.nodes.get(name).cloned(),
             machine: self.machine_id(name).cloned(),
+            was_found: self.pulses.get(name).is_some_and(|pulse| pulse.was_found),
             heartbeat: self.heartbeat(name).unwrap_or(Heartbeat::unheard(now.moment)),
             attachments: self.attachments.rows(name).map(|row| self.attached(row)).collect(),
             fences: self.fences.rows(name).map(|(_, fence)| fence.clone()).collect(),

@@ -46,6 +46,8 @@ pub struct View {
     pub node: Option<Node>,
     /// The machine that the Node names, or last named.
     pub machine: Option<MachineId>,
+    /// The provider has shown this guard the machine, so the account is the right one.
+    pub was_found: bool,
     pub heartbeat: Heartbeat,
     pub tenants: Vec<Tenant>,
     pub attachments: Vec<Attached>,

@@ -1,0 +1,8 @@
+//! The failover and machine planners, as tables and under a model check.
+
+mod case;
+mod deletion;
+mod model;
+mod moving;
+mod power_off;
+mod wind_up;

@@ -1,0 +1,91 @@
+//! Machines are deleted on a platform that deletes their attached disks with them.
+
+use anyhow::{Result, ensure};
+use futures::future::try_join_all;
+use lab_rig::{Config, ControlPlane, Lab, Spec, Verdict, Workload, eventually};
+
+use super::fences_finish;
+use super::machines::{Flavour, Machine, has_no_attachment};
+use crate::scenarios::failover::narrate;
+use crate::table::Run;
+
+#[derive(Clone, Copy, PartialEq)]
+enum State {
+    Healthy,
+    Dead,
+    /// The VolumeAttachment is gone, and the platform still has the disk on the machine.
+    Forgotten,
+}
+
+const VARIANTS: [(&str, Flavour, State); 6] = [
+    ("node-1", Flavour::ClusterApi, State::Healthy),
+    ("node-2", Flavour::ClusterApi, State::Dead),
+    ("node-3", Flavour::ClusterApi, State::Forgotten),
+    ("node-4", Flavour::OpenShift, State::Healthy),
+    ("node-5", Flavour::OpenShift, State::Dead),
+    ("node-6", Flavour::OpenShift, State::Forgotten),
+];
+
+pub async fn run(run: Run) -> Result<Verdict> {
+    Lab::run(Config { nodes: VARIANTS.len() + 1, ..run.config() }, async |lab| {
+        let logs = lab.config.logs.join("management");
+        let management = ControlPlane::start(&lab.dir.join("management"), &logs).await?;
+        let home =
+            |flavour| if flavour == Flavour::ClusterApi { &management.api } else { &lab.api };
+        for flavour in [Flavour::ClusterApi, Flavour::OpenShift] {
+            flavour.install(home(flavour)).await?;
+        }
+        let create = |(node, flavour, _)| Machine::create(lab, home(flavour), flavour, node);
+        let machines = try_join_all(VARIANTS.map(create)).await?;
+        let mut guard = None;
+        if !run.control {
+            let kubeconfig = format!("--management-kubeconfig={}", management.kubeconfig.display());
+            let flags =
+                ["--mode=recover", "--protect-machines", "--shutdown-after=20s", &kubeconfig];
+            guard = Some(lab.start_guard(&flags).await?);
+            try_join_all(machines.iter().map(Machine::gets_hooked)).await?;
+        }
+        narrate(lab, delete_all(lab, &machines)).await?;
+        guard.map_or(Ok(()), |guard| guard.process.check())
+    })
+    .await
+}
+
+async fn delete_all(lab: &Lab, machines: &[Machine<'_>]) -> Result<()> {
+    let start = |(node, ..): (&str, _, _)| lab.run_workload(Spec::new(&format!("db-of-{node}")).on(node));
+    let workloads = try_join_all(VARIANTS.map(start)).await?;
+    let variants = || VARIANTS.into_iter().zip(&workloads);
+    for ((node, ..), workload) in variants() {
+        ensure!(workload.writes().await?.node == node, "{} is elsewhere", workload.spec.name);
+        lab.cordon(node, true).await?;
+    }
+    let forgotten = || variants().filter(|((.., state), _)| *state == State::Forgotten);
+    try_join_all(forgotten().map(|((node, ..), workload)| forget(lab, node, workload))).await?;
+
+    let since = std::time::Instant::now();
+    for ((node, _, state), machine) in VARIANTS.into_iter().zip(machines) {
+        lab.cloud.doom_attached_disks(node).await?;
+        if state == State::Dead {
+            lab.power_off(node).await?;
+        }
+        machine.delete().await?;
+    }
+    try_join_all(machines.iter().map(Machine::tear_down)).await?;
+    if lab.has_harm() {
+        return Ok(());
+    }
+    for (_, workload) in forgotten() {
+        lab.create_workload(Spec { prefer: None, ..workload.spec.clone() }).await?;
+    }
+    try_join_all(variants().map(|((node, ..), workload)| workload.moves_from(node, since))).await?;
+    fences_finish(lab).await?;
+    lab.healed().await
+}
+
+async fn forget(lab: &Lab, node: &str, workload: &Workload<'_>) -> Result<()> {
+    workload.delete().await?;
+    let is_gone = async || has_no_attachment(lab, node).await;
+    eventually("the VolumeAttachment to go", lab.config.patience, is_gone).await?;
+    lab.note(format!("{node} has a disk that no VolumeAttachment names"));
+    lab.cloud.attach_as_vendor(&workload.handle().await?, node).await.map(drop)
+}

@@ -1,0 +1,117 @@
+//! Machines of Cluster API and OpenShift, and a stand-in for what their controllers do to delete one.
+
+use anyhow::Result;
+use lab_rig::api::{ATTACHMENTS, NODES, path_of};
+use lab_rig::{Api, Json, Lab, eventually};
+use serde_json::{Value, json};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Flavour {
+    ClusterApi,
+    OpenShift,
+}
+
+impl Flavour {
+    fn group_and_version(self) -> (&'static str, &'static str) {
+        match self {
+            Self::ClusterApi => ("cluster.x-k8s.io", "v1beta2"),
+            Self::OpenShift => ("machine.openshift.io", "v1beta1"),
+        }
+    }
+
+    pub async fn install(self, api: &Api) -> Result<()> {
+        let (group, version) = self.group_and_version();
+        api.define_kind(group, version, "Machine").await
+    }
+}
+
+pub struct Machine<'a> {
+    lab: &'a Lab,
+    /// The cluster that holds the object, which for Cluster API may be another one.
+    api: &'a Api,
+    flavour: Flavour,
+    path: String,
+    pub node: String,
+}
+
+impl<'a> Machine<'a> {
+    pub async fn create(lab: &'a Lab, api: &'a Api, flavour: Flavour, node: &str) -> Result<Self> {
+        let (group, version) = flavour.group_and_version();
+        let machine = json!({
+            "apiVersion": format!("{group}/{version}"), "kind": "Machine",
+            "metadata": {"name": format!("machine-of-{node}"), "namespace": "default",
+                "finalizers": [format!("{group}/machine")]},
+            "spec": {"providerID": lab.node(node)?.machine.provider_id},
+            "status": {"nodeRef": {"name": node}},
+        });
+        api.create(&machine).await?;
+        Ok(Self { lab, api, flavour, path: path_of(&machine), node: node.to_owned() })
+    }
+
+    pub async fn is_hooked(&self) -> Result<bool> {
+        let machine = self.api.get(&self.path).await?;
+        let annotations = machine["metadata"]["annotations"].as_object().into_iter().flatten();
+        let mut keys = annotations.map(|(key, _)| key);
+        Ok(match self.flavour {
+            Flavour::ClusterApi => keys
+                .any(|key| key.starts_with("pre-terminate.delete.hook.machine.cluster.x-k8s.io")),
+            Flavour::OpenShift => !machine.items("/spec/lifecycleHooks/preTerminate").is_empty(),
+        })
+    }
+
+    pub async fn gets_hooked(&self) -> Result<()> {
+        self.wait("to get its hook", async || self.is_hooked().await).await
+    }
+
+    /// Marks the Machine as deleted. [`Machine::tear_down`] then does its controller's part.
+    pub async fn delete(&self) -> Result<()> {
+        self.lab.note(format!("the {:?} Machine of {} is deleted", self.flavour, self.node));
+        self.api.delete(&self.path).await
+    }
+
+    /// Drains, waits for hooks, and destroys the machine with whatever is attached to it.
+    pub async fn tear_down(&self) -> Result<()> {
+        let (lab, node) = (self.lab, &self.node);
+        self.report("DrainingNode", false).await?;
+        lab.drain(node).await?;
+        // Both controllers give up on the pods of a node that does not answer. Only Cluster API
+        // waits for attachments, and only on a node that does.
+        if lab.node(node)?.is_responsive().await {
+            let pods = format!("/api/v1/pods?fieldSelector=spec.nodeName={node}");
+            self.wait("to be drained", async || Ok(lab.api.list(&pods).await?.is_empty())).await?;
+            if self.flavour == Flavour::ClusterApi {
+                self.report("WaitingForVolumeDetach", true).await?;
+                self.wait("to lose its attachments", async || has_no_attachment(lab, node).await)
+                    .await?;
+            }
+        }
+        self.report("WaitingForPreTerminateHook", true).await?;
+        self.wait("to lose its hook", async || Ok(!self.is_hooked().await?)).await?;
+        lab.note(format!("the machine of {node} is destroyed"));
+        lab.cloud.destroy(node).await?;
+        lab.api.delete(&format!("{NODES}/{node}")).await?;
+        self.api.patch(&self.path, &json!({"metadata": {"finalizers": null}})).await.map(drop)
+    }
+
+    async fn report(&self, cluster_api_reason: &str, drained: bool) -> Result<()> {
+        let condition = match self.flavour {
+            Flavour::ClusterApi => {
+                json!({"type": "Deleting", "status": "True", "reason": cluster_api_reason})
+            }
+            Flavour::OpenShift => {
+                json!({"type": "Drained", "status": if drained { "True" } else { "False" }})
+            }
+        };
+        self.api.patch(&self.path, &json!({"status": {"conditions": [condition]}})).await.map(drop)
+    }
+
+    async fn wait(&self, what: &str, done: impl AsyncFn() -> Result<bool>) -> Result<()> {
+        eventually(&format!("the Machine of {} {what}", self.node), self.lab.config.patience, done)
+            .await
+    }
+}
+
+pub async fn has_no_attachment(lab: &Lab, node: &str) -> Result<bool> {
+    let is_here = |attachment: &Value| attachment["spec"]["nodeName"] == node;
+    Ok(!lab.api.list(ATTACHMENTS).await?.iter().any(is_here))
+}

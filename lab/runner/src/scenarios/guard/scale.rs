@@ -1,0 +1,208 @@
+//! The guard on a large cluster, beside one a tenth the size.
+//!
+//! Each is a real etcd and API server, with no controllers: the nodes only renew their Leases, and
+//! the pods, volumes and attachments are only objects. The two take turns to lose a machine.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use futures::{StreamExt, TryStreamExt, stream};
+use lab_clouds::{Cloud, NoHardware, Setup};
+use lab_rig::api::{ATTACHMENTS, NODE_LEASES, NODES, PODS, VOLUMES};
+use lab_rig::isolation::STATE;
+use lab_rig::{
+    Api, Call, ControlPlane, Gate, NAMESPACE, PowerAction, Process, Program, Provider, RELEASE,
+    Task, eventually, secs, tools,
+};
+use serde_json::{Value, json};
+
+use super::{GUARD_LEASE, is_force};
+use crate::table::{Figures, Run, median};
+
+const NODES_AT_FULL_SIZE: usize = 1_000;
+const PODS_PER_NODE: usize = 30;
+const VOLUMES_PER_NODE: usize = 10;
+const FAILOVERS: usize = 9;
+const REST_SECONDS: u64 = 30;
+const REQUESTS_AT_ONCE: usize = 16;
+
+pub async fn run(run: Run) -> Result<Figures> {
+    let mut small = Cluster::fill(&run, NODES_AT_FULL_SIZE / 10).await?;
+    let mut large = Cluster::fill(&run, NODES_AT_FULL_SIZE).await?;
+    let (small_guard, large_guard) = (small.start_guard().await?, large.start_guard().await?);
+
+    let before = large.gate.calls().len();
+    tokio::time::sleep(secs(REST_SECONDS)).await;
+    let is_other_write = |call: &&Call| call.is_write() && !call.path.starts_with(GUARD_LEASE);
+    let writes_at_rest = large.gate.calls()[before..].iter().filter(is_other_write).count();
+
+    let (mut small_times, mut large_times) = (Vec::new(), Vec::new());
+    for victim in 0..FAILOVERS {
+        small_times.push(small.fail_over(victim).await?);
+        large_times.push(large.fail_over(victim).await?);
+    }
+    println!("from the proof to the last force, in ms: {small_times:.0?} and {large_times:.0?}");
+    let (small_ms, large_ms) = (median(small_times), median(large_times));
+    let figures = [
+        ("rss_mib", large_guard.memory_mib("VmHWM")?),
+        ("rss_mib_at_a_tenth", small_guard.memory_mib("VmHWM")?),
+        ("writes_at_rest", writes_at_rest as f64),
+        ("proof_to_last_write_ms", large_ms),
+        ("proof_to_last_write_ms_at_a_tenth", small_ms),
+        ("growth_at_10x", large_ms / small_ms),
+    ];
+    Ok(figures.into_iter().map(|(name, value)| (name.to_owned(), value)).collect())
+}
+
+struct Cluster {
+    nodes: usize,
+    plane: ControlPlane,
+    cloud: Arc<dyn Cloud>,
+    gate: Gate,
+    logs: PathBuf,
+    silent: Arc<Mutex<BTreeSet<usize>>>,
+    heartbeats: Option<Task>,
+}
+
+impl Cluster {
+    async fn fill(run: &Run, nodes: usize) -> Result<Self> {
+        let (dir, logs) =
+            (PathBuf::from(format!("{STATE}/{nodes}")), run.logs.join(nodes.to_string()));
+        let plane = ControlPlane::start(&dir, &logs).await?;
+        plane.install_chart().await?;
+        let cloud = Provider::Aws.start(Setup::new(&dir, Arc::new(NoHardware))).await?;
+        let account = json!({"metadata": {"name": "default"}});
+        plane.api.post("/api/v1/namespaces/default/serviceaccounts", &account).await?;
+
+        let began = Instant::now();
+        let add = |number| add_node(&plane.api, &*cloud, number);
+        stream::iter(0..nodes)
+            .map(add)
+            .buffer_unordered(REQUESTS_AT_ONCE)
+            .try_collect::<()>()
+            .await?;
+        println!("made {nodes} nodes and what is on them in {} s", began.elapsed().as_secs());
+        let gate = plane.gate().await?;
+        Ok(Self { nodes, plane, cloud, gate, logs, silent: Arc::default(), heartbeats: None })
+    }
+
+    async fn start_guard(&mut self) -> Result<Process> {
+        let beat = renew_leases(self.plane.api.clone(), self.nodes, self.silent.clone());
+        self.heartbeats = Some(Task::spawn(beat));
+        let token = self.plane.token(NAMESPACE, &format!("{RELEASE}-guard"), None).await?;
+        let kubeconfig =
+            self.plane.write_kubeconfig("guard", &self.gate.url(), &token, NAMESPACE)?;
+        let launch = self.cloud.guard();
+        let program =
+            Program::new(tools::unmoor()?).args(["guard", "--mode=recover"]).args(launch.args);
+        let program = program.envs(launch.env).env("KUBECONFIG", kubeconfig.display());
+        let guard = Process::spawn(&program, &self.logs.join("guard.log"))?;
+        eventually("the guard to lead", secs(600), async || {
+            guard.check()?;
+            Ok(self.plane.api.find(GUARD_LEASE).await?.is_some())
+        })
+        .await?;
+        Ok(guard)
+    }
+
+    /// The milliseconds from the Lease read that completed the proof to the last forced pod.
+    async fn fail_over(&self, victim: usize) -> Result<f64> {
+        let (node, before) = (name(victim), self.gate.calls().len());
+        self.silent.lock().map(|mut silent| silent.insert(victim)).ok();
+        self.cloud.power(&node, PowerAction::Off).await?;
+        let forces =
+            |calls: &[Call]| Vec::from_iter(calls.iter().filter(|c| is_force(c)).map(|c| c.at));
+        let is_done = async || Ok(forces(&self.gate.calls()[before..]).len() >= VOLUMES_PER_NODE);
+        eventually(&format!("the pods of {node} to be forced"), secs(120), is_done).await?;
+
+        let calls = self.gate.calls().split_off(before);
+        let is_opening =
+            |call: &Call| call.method == "POST" && call.body.contains(&format!("\"{node}\""));
+        let opening = calls.iter().position(is_opening).context("no Fence was opened")?;
+        let lease = format!("{NODE_LEASES}/{node}?");
+        let proof = calls[..opening].iter().rfind(|call| call.path.starts_with(&lease));
+        let forces = forces(&calls);
+        ensure!(forces.len() == VOLUMES_PER_NODE, "{} pods were forced", forces.len());
+        let took = forces[VOLUMES_PER_NODE - 1] - proof.context("the Lease was not read live")?.at;
+
+        // The attach/detach controller's part, so that the Fence comes to rest.
+        for volume in 0..VOLUMES_PER_NODE {
+            self.plane.api.delete(&format!("{ATTACHMENTS}/{node}-{volume}")).await?;
+        }
+        Ok(took.as_secs_f64() * 1000.0)
+    }
+}
+
+fn name(number: usize) -> String {
+    format!("node-{number}")
+}
+
+async fn add_node(api: &Api, cloud: &dyn Cloud, number: usize) -> Result<()> {
+    let node = name(number);
+    let machine = cloud.add_machine(&node, number % 3).await?;
+    let object = json!({
+        "metadata": {"name": node, "labels": machine.labels},
+        "spec": {"providerID": machine.provider_id},
+        "status": {"conditions": [{"type": "Ready", "status": "True"}]},
+    });
+    api.post(NODES, &object).await?;
+    // Admission taints every new Node as not ready, and no controller is here to lift that.
+    api.patch(&format!("{NODES}/{node}"), &json!({"spec": {"taints": null}})).await?;
+    api.post(
+        NODE_LEASES,
+        &json!({"metadata": {"name": node}, "spec": {"leaseDurationSeconds": 40}}),
+    )
+    .await?;
+    let zone = "topology.kubernetes.io/zone";
+    let in_zone = json!({"key": zone, "operator": "In", "values": [machine.labels.get(zone)]});
+    for index in 0..PODS_PER_NODE {
+        let (name, has_volume) = (format!("{node}-{index}"), index < VOLUMES_PER_NODE);
+        api.post(PODS, &pod(&name, &node, has_volume)).await?;
+        if has_volume {
+            let volume = json!({"metadata": {"name": name}, "spec": {
+                "accessModes": ["ReadWriteOnce"], "capacity": {"storage": "1Gi"},
+                "claimRef": {"namespace": "default", "name": format!("data-{name}")},
+                "csi": {"driver": "ebs.csi.aws.com", "volumeHandle": format!("vol-{number:012x}{index:05x}")},
+                "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [in_zone]}]}},
+            }});
+            api.post(VOLUMES, &volume).await?;
+            let attachment = json!({"metadata": {"name": name}, "spec": {
+                "attacher": "ebs.csi.aws.com", "nodeName": node, "source": {"persistentVolumeName": name},
+            }});
+            api.post(ATTACHMENTS, &attachment).await?;
+        }
+    }
+    Ok(())
+}
+
+fn pod(name: &str, node: &str, has_volume: bool) -> Value {
+    let claim =
+        json!({"name": "data", "persistentVolumeClaim": {"claimName": format!("data-{name}")}});
+    let owner = json!({"apiVersion": "apps/v1", "kind": "StatefulSet", "name": "db", "uid": "1", "controller": true});
+    json!({
+        "metadata": {"name": name, "labels": {"app": "db"}, "ownerReferences": [owner]},
+        "spec": {
+            "nodeName": node, "automountServiceAccountToken": false,
+            "containers": [{"name": "db", "image": "example.com/db:1"}],
+            "volumes": Vec::from_iter(has_volume.then_some(claim)),
+        },
+    })
+}
+
+/// Every node in turn, so that each renews every ten seconds.
+async fn renew_leases(api: Api, nodes: usize, silent: Arc<Mutex<BTreeSet<usize>>>) {
+    let mut turns = tokio::time::interval(secs(10).div_f64(nodes as f64));
+    let mut renewals = tokio::task::JoinSet::new();
+    for number in (0..nodes).cycle() {
+        turns.tick().await;
+        while renewals.try_join_next().is_some() {}
+        if silent.lock().is_ok_and(|silent| !silent.contains(&number)) {
+            let (api, path) = (api.clone(), format!("{NODE_LEASES}/{}", name(number)));
+            let renewal = json!({"spec": {"renewTime": format!("{:.6}", jiff::Timestamp::now())}});
+            renewals.spawn(async move { api.patch(&path, &renewal).await });
+        }
+    }
+}
