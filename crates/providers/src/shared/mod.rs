@@ -14,6 +14,7 @@ pub use batch::Batcher;
 pub use calls::{Calls, Repeat};
 pub use http::{Http, Reply, causes};
 pub use params::{Params, parse_pair, read_config};
+pub(crate) use tls::choose_cryptography;
 pub use tls::{Tls, ring_provider};
 pub use wait::{create_once, wait_until};
 

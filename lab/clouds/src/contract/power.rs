@@ -1,5 +1,7 @@
 //! The power switch, what counts as proof, and disks on machines that are down.
 
+use std::time::Duration;
+
 use anyhow::{Result, bail, ensure};
 use unmoor_model::power::{MachineId, PowerState, Restart};
 use unmoor_providers::{ErrorKind, Map, NodeIdentity};
@@ -68,6 +70,9 @@ pub async fn false_proofs(it: &Subject) -> Result<()> {
         let machine = it.add_machine().await?;
         it.wait_for(&machine, PowerState::Running).await?;
         it.cloud.feign(&machine.name, Some(feigned.name)).await?;
+        // A provider that watches may take a moment to hear of it.
+        let changed = || async { Ok(it.state(&machine).await? != PowerState::Running) };
+        let _ = tokio::time::timeout(Duration::from_secs(5), eventually("a change", changed)).await;
         match it.state(&machine).await? {
             PowerState::Unproven(doubt) => {
                 let told = format!("{} {}", doubt.detail, doubt.advice);

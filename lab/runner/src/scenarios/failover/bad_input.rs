@@ -50,7 +50,10 @@ async fn refused(lab: &Lab, program: Program, cause: &str) -> Result<()> {
     let said = output.stderr.trim();
     let clear = output.code == Some(2) && said.contains(cause) && !said.contains("panicked");
     ensure!(clear, "`unmoor {command}` ended with {:?} and said: {said}", output.code);
-    lab.note(format!("refused: {}", said.lines().rfind(|line| line.contains(cause)).unwrap_or(said)));
+    lab.note(format!(
+        "refused: {}",
+        said.lines().rfind(|line| line.contains(cause)).unwrap_or(said)
+    ));
     Ok(())
 }
 
@@ -77,9 +80,17 @@ async fn requests(lab: &Lab, handle: &str) -> Result<()> {
         ("no name", invalid, client.create_volume(create("", 1 << 30)).await.err()),
         ("a negative size", invalid, client.create_volume(create("v", -1)).await.err()),
         ("no volume id", invalid, client.delete_volume(delete("")).await.err()),
-        ("a disk in use", Code::FailedPrecondition, client.delete_volume(delete(handle)).await.err()),
+        (
+            "a disk in use",
+            Code::FailedPrecondition,
+            client.delete_volume(delete(handle)).await.err(),
+        ),
         ("no node id", invalid, client.controller_publish_volume(publish(handle, "")).await.err()),
-        ("a wildcard", absent, client.controller_publish_volume(publish("vol-*", &node)).await.err()),
+        (
+            "a wildcard",
+            absent,
+            client.controller_publish_volume(publish("vol-*", &node)).await.err(),
+        ),
     ];
     for (case, code, error) in results {
         let error = error.with_context(|| format!("a request with {case} succeeded"))?;
@@ -97,14 +108,26 @@ async fn foreign_node(lab: &Lab) -> Result<()> {
     let size = json!({"storage": "1Gi"});
     let annotations = json!({"volumes.kubernetes.io/controller-managed-attach-detach": "true"});
     let objects = [
-        (NODES, json!({"metadata": {"name": "stranger", "annotations": annotations},
-            "spec": {"providerID": PROVIDER_ID}})),
-        (NODE_LEASES, json!({"metadata": metadata, "spec": {"leaseDurationSeconds": 40,
-            "holderIdentity": "stranger", "renewTime": "2020-01-01T00:00:00.000000Z"}})),
-        (VOLUMES, json!({"metadata": metadata, "spec": {"capacity": size,
-            "accessModes": ["ReadWriteOnce"], "csi": {"driver": "other.example.com", "volumeHandle": "h"}}})),
-        (CLAIMS, json!({"metadata": metadata, "spec": {"volumeName": "stranger",
-            "accessModes": ["ReadWriteOnce"], "resources": {"requests": size}}})),
+        (
+            NODES,
+            json!({"metadata": {"name": "stranger", "annotations": annotations},
+            "spec": {"providerID": PROVIDER_ID}}),
+        ),
+        (
+            NODE_LEASES,
+            json!({"metadata": metadata, "spec": {"leaseDurationSeconds": 40,
+            "holderIdentity": "stranger", "renewTime": "2020-01-01T00:00:00.000000Z"}}),
+        ),
+        (
+            VOLUMES,
+            json!({"metadata": metadata, "spec": {"capacity": size,
+            "accessModes": ["ReadWriteOnce"], "csi": {"driver": "other.example.com", "volumeHandle": "h"}}}),
+        ),
+        (
+            CLAIMS,
+            json!({"metadata": metadata, "spec": {"volumeName": "stranger",
+            "accessModes": ["ReadWriteOnce"], "resources": {"requests": size}}}),
+        ),
     ];
     for (collection, object) in &objects {
         lab.api.post(collection, object).await?;

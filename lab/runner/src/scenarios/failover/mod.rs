@@ -13,19 +13,31 @@ use lab_rig::{Harm, Json, Lab, Workload};
 
 use crate::table::{Benchmark, CLOUDS, Scenario};
 
-pub const SCENARIOS: &[Scenario] = &[Scenario {
-    providers: CLOUDS,
-    vm: true,
-    control: Some(Harm::Stuck),
-    ci: Some(100),
-    ..Scenario::new("power-off", |run| Box::pin(power_off::run(run)))
-},
-Scenario { vm: true, control: Some(Harm::TwoWriters), ci: Some(180), ..Scenario::new("reboot-race", |run| Box::pin(reboot_race::run(run))) },
-Scenario { vm: true, control: Some(Harm::TwoWriters), ci: Some(100), ..Scenario::new("partition", |run| Box::pin(partition::run(run))) },
-Scenario::new("observe", |run| Box::pin(observe::run(run))),
-Scenario { ci: Some(50), ..Scenario::new("bad-input", |run| Box::pin(bad_input::run(run))) },
+pub const SCENARIOS: &[Scenario] = &[
+    Scenario {
+        providers: CLOUDS,
+        vm: true,
+        control: Some(Harm::Stuck),
+        ci: Some(100),
+        ..Scenario::new("power-off", |run| Box::pin(power_off::run(run)))
+    },
+    Scenario {
+        vm: true,
+        control: Some(Harm::TwoWriters),
+        ci: Some(180),
+        ..Scenario::new("reboot-race", |run| Box::pin(reboot_race::run(run)))
+    },
+    Scenario {
+        vm: true,
+        control: Some(Harm::TwoWriters),
+        ci: Some(100),
+        ..Scenario::new("partition", |run| Box::pin(partition::run(run)))
+    },
+    Scenario::new("observe", |run| Box::pin(observe::run(run))),
+    Scenario { ci: Some(50), ..Scenario::new("bad-input", |run| Box::pin(bad_input::run(run))) },
 ];
-pub const BENCHMARKS: &[Benchmark] = &[Benchmark { name: "failover", run: |run| Box::pin(bench::run(run)) }];
+pub const BENCHMARKS: &[Benchmark] =
+    &[Benchmark { name: "failover", run: |run| Box::pin(bench::run(run)) }];
 
 const VICTIM: &str = "node-1";
 

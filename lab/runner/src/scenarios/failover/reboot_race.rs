@@ -31,7 +31,9 @@ enum Step {
     Gate(When),
     ForcedDelete(When),
     /// The provider's "off" is on its way: the first, or the first since the gate.
-    Answer { gated: bool },
+    Answer {
+        gated: bool,
+    },
     /// The driver asks the provider to detach the disk.
     Detach,
 }
@@ -128,7 +130,8 @@ async fn race(lab: &Lab, guard: &Guard, spec: Spec, step: Step, boot: Boot) -> R
     }
     eventually("the node to be back in service", lab.config.patience, async || {
         let open = |fence: &serde_json::Value| fence.text("/status/finishedAt").is_empty();
-        Ok(lab.taints(&node.name).await?.is_empty() && !lab.fences(&node.name).await?.iter().any(open))
+        Ok(lab.taints(&node.name).await?.is_empty()
+            && !lab.fences(&node.name).await?.iter().any(open))
     })
     .await?;
     workload.writes().await?;

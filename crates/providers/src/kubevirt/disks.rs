@@ -1,0 +1,240 @@
+//! DataVolumes behind the `Disks` trait.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use serde::Deserialize;
+use sha2::{Digest, Sha256};
+
+use super::infra::Infra;
+use super::objects::{DATA_VOLUMES, DataVolume, Guest, Metadata};
+use super::{is_name, vm_name};
+use crate::shared::Batcher;
+use crate::{
+    Access, Capabilities, Disks, Error, Map, NewSnapshot, NewVolume, Page, PageRequest, Result,
+    SizeRange, Snapshot, SnapshotFilter, Volume,
+};
+
+/// How long a change may take before the caller is told to ask again.
+pub const PATIENCE: Duration = Duration::from_secs(120);
+pub const PREFIX: &str = "pvc-";
+/// On a claim or a snapshot: the size that the guest sees, which on a filesystem is less than the claim's.
+pub const SIZE: &str = "unmoor.io/size";
+const ENFORCEMENT: &str = "INFRA_STORAGE_CLASS_ENFORCEMENT";
+
+/// Which of the infrastructure's classes tenants may use, as the vendor's driver is told it.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+pub struct Enforcement {
+    pub allow_all: bool,
+    pub allow_default: bool,
+    pub allow_list: Vec<String>,
+    pub storage_snapshot_mapping: Vec<ClassGroup>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+pub struct ClassGroup {
+    pub storage_classes: Vec<String>,
+    pub volume_snapshot_classes: Vec<String>,
+}
+
+impl Enforcement {
+    fn parse(text: &str) -> Result<Self> {
+        if text.trim().is_empty() {
+            return Ok(Self { allow_all: true, allow_default: true, ..Self::default() });
+        }
+        serde_saphyr::from_str(text)
+            .map_err(|error| Error::invalid(format!("{ENFORCEMENT}: {}", error.without_snippet())))
+    }
+
+    pub fn check_class(&self, class: Option<&str>) -> Result<()> {
+        let listed = |class| self.allow_list.iter().any(|allowed| allowed == class);
+        if self.allow_all || class.map_or(self.allow_default, listed) {
+            return Ok(());
+        }
+        let class = class.unwrap_or("unset");
+        Err(Error::invalid(format!(
+            "infraStorageClassName is {class}, and {ENFORCEMENT} allows only {:?}",
+            self.allow_list
+        )))
+    }
+
+    pub fn check_snapshot_class(&self, storage_class: &str, class: Option<&str>) -> Result<()> {
+        let groups = self
+            .storage_snapshot_mapping
+            .iter()
+            .filter(|group| group.storage_classes.iter().any(|it| it == storage_class));
+        let allowed = Vec::from_iter(groups.flat_map(|group| &group.volume_snapshot_classes));
+        if self.allow_all
+            || class.map_or(self.allow_default, |class| allowed.iter().any(|it| *it == class))
+        {
+            return Ok(());
+        }
+        let class = class.unwrap_or("unset");
+        Err(Error::invalid(format!(
+            "infraSnapshotClassName is {class}, and for {storage_class} {ENFORCEMENT} allows only {allowed:?}"
+        )))
+    }
+}
+
+pub struct DataVolumes {
+    pub infra: Arc<Infra>,
+    pub labels: Map,
+    pub enforcement: Enforcement,
+    /// KubeVirt fails all but one of the changes that race for a VM, so each takes its VM's turn.
+    pub turns: [tokio::sync::Mutex<()>; 32],
+    guests: Batcher<Guest>,
+    fleet: Batcher<Arc<HashMap<String, Guest>>>,
+}
+
+/// The object's name for a CSI name: the same, where that is possible.
+pub fn object_name(prefix: &str, name: &str) -> String {
+    match is_name(name) && name.len() <= 63 && name.starts_with(prefix) {
+        true => name.to_owned(),
+        false => format!("{prefix}{}", hex::encode(&Sha256::digest(name)[..16])),
+    }
+}
+
+impl DataVolumes {
+    pub fn new(infra: Arc<Infra>, labels: Map) -> Result<Self> {
+        let (some, all) = (infra.clone(), infra.clone());
+        Ok(Self {
+            enforcement: Enforcement::parse(&std::env::var(ENFORCEMENT).unwrap_or_default())?,
+            turns: Default::default(),
+            guests: Batcher::new(move |names| {
+                let infra = some.clone();
+                async move { infra.guests(&names).await }
+            }),
+            fleet: Batcher::new(move |_| {
+                let infra = all.clone();
+                async move { Ok(HashMap::from([(String::new(), Arc::new(infra.all_guests().await?))])) }
+            }),
+            infra,
+            labels,
+        })
+    }
+
+    pub async fn guest(&self, name: &str) -> Result<Guest> {
+        Ok(self.guests.get(name).await?.unwrap_or_default())
+    }
+
+    pub async fn fleet(&self) -> Result<Arc<HashMap<String, Guest>>> {
+        Ok(self.fleet.get("").await?.unwrap_or_default())
+    }
+
+    pub fn selector(&self) -> String {
+        Vec::from_iter(self.labels.iter().map(|(key, value)| format!("{key}={value}"))).join(",")
+    }
+
+    /// The namespace also holds boot disks, and perhaps other clusters' volumes.
+    pub fn check_ours(&self, object: &Metadata, prefix: &str) -> Result<()> {
+        if object.name.starts_with(prefix)
+            && self.labels.iter().all(|(key, value)| object.labels.get(key) == Some(value))
+        {
+            return Ok(());
+        }
+        Err(Error::denied(format!(
+            "{} is not this cluster's: it lacks the prefix {prefix:?} or --infra-cluster-labels",
+            object.name
+        )))
+    }
+
+    pub async fn look(&self, name: &str) -> Result<Option<DataVolume>> {
+        let found: Option<DataVolume> = self.infra.get(DATA_VOLUMES, name).await?;
+        found.map(|volume| self.check_ours(&volume.metadata, PREFIX).map(|()| volume)).transpose()
+    }
+
+    pub async fn volume(&self, name: &str) -> Result<DataVolume> {
+        let found =
+            self.look(name).await?.filter(|volume| volume.metadata.deletion_timestamp.is_none());
+        found.ok_or_else(|| {
+            Error::not_found(format!("there is no DataVolume {name:?} in {}", self.infra.namespace))
+        })
+    }
+}
+
+#[async_trait]
+impl Disks for DataVolumes {
+    fn capabilities(&self) -> Capabilities {
+        Capabilities {
+            snapshots: true,
+            clones: true,
+            resize: true,
+            resize_online: true,
+            multi_attach: true,
+            ..Capabilities::default()
+        }
+    }
+
+    async fn check(&self) -> Result<()> {
+        self.look("pvc-unmoor-check").await.map(drop)
+    }
+
+    async fn create(&self, request: &NewVolume) -> Result<Volume> {
+        self.create_volume(request).await
+    }
+
+    async fn delete(&self, volume: &str) -> Result<()> {
+        self.delete_volume(volume).await
+    }
+
+    async fn attach(&self, volume: &str, node: &str, access: Access, context: &Map) -> Result<Map> {
+        self.plug(volume, vm_name(node), access, context).await
+    }
+
+    async fn detach(&self, volume: &str, node: &str) -> Result<()> {
+        self.unplug(volume, vm_name(node)).await
+    }
+
+    async fn get(&self, volume: &str) -> Result<Volume> {
+        self.get_volume(volume).await
+    }
+
+    async fn list(&self, page: &PageRequest) -> Result<Page<Volume>> {
+        page.cut(self.all_volumes().await?, |volume| &volume.id)
+    }
+
+    async fn resize(&self, volume: &str, size: SizeRange) -> Result<u64> {
+        self.resize_volume(volume, size).await
+    }
+
+    async fn create_snapshot(&self, request: &NewSnapshot) -> Result<Snapshot> {
+        self.take_snapshot(request).await
+    }
+
+    async fn delete_snapshot(&self, snapshot: &str) -> Result<()> {
+        self.remove_snapshot(snapshot).await
+    }
+
+    async fn list_snapshots(
+        &self,
+        filter: &SnapshotFilter,
+        page: &PageRequest,
+    ) -> Result<Page<Snapshot>> {
+        page.cut(self.find_snapshots(filter).await?, |snapshot| &snapshot.id)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_allowed_classes_are_used() {
+        let text = "allowList: [fast]\nstorageSnapshotMapping:\n- {storageClasses: [fast], volumeSnapshotClasses: [snap]}\n";
+        let rules = Enforcement::parse(text).unwrap();
+        assert_eq!(
+            [Some("fast"), Some("slow"), None].map(|class| rules.check_class(class).is_ok()),
+            [true, false, false]
+        );
+        assert!(
+            rules.check_snapshot_class("fast", Some("snap")).is_ok()
+                && rules.check_snapshot_class("slow", Some("snap")).is_err()
+        );
+        assert!(Enforcement::parse("").unwrap().check_class(Some("any")).is_ok());
+        assert!(Enforcement::parse("alowAll: true").err().unwrap().message.contains("alowAll"));
+    }
+}
