@@ -134,6 +134,11 @@ pub trait Cloud: Send + Sync {
 
     async fn create_vendor_volume(&self, name: &str, bytes: u64) -> Result<VendorVolume>;
 
+    /// A volume of the in-tree plugin, where that is a different thing from the CSI driver's.
+    async fn create_in_tree_volume(&self, _name: &str, _bytes: u64) -> Result<Option<VendorVolume>> {
+        Ok(None)
+    }
+
     /// Attaches as the vendor's driver would, and returns its publish context.
     async fn attach_as_vendor(&self, handle: &str, machine: &str) -> Result<Map>;
 

@@ -7,6 +7,7 @@ mod cloud;
 pub mod contract;
 mod hardware;
 pub mod server;
+mod simulator;
 mod traffic;
 
 pub mod aws;

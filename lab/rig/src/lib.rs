@@ -36,6 +36,7 @@ pub use config::Config;
 pub use control_plane::{ControlPlane, free_port};
 pub use gate::{Call, Caught, Gate, Trap, When};
 pub use inside::Role;
+pub use inside::vendor::vendor_driver;
 pub use lab::Lab;
 pub use lab_clouds::{PowerAction, Provider};
 pub use ledger::Writer;

@@ -1,6 +1,6 @@
 //! What Nova says about a server, and what of that is proof.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use async_trait::async_trait;
 use serde::Deserialize;
@@ -9,10 +9,10 @@ use unmoor_model::power::{AttachedDisk, DoubtReason, MachineId, MachineStatus, P
 
 use super::api::{Api, Service, is_id};
 use super::attach;
+use super::volumes::{self, Record};
 use crate::{Error, ErrorKind, NodeIdentity, Power, Result};
 
-const CHECK_THE_HOST: &str = "If its compute host is down, have the cloud's operator power that \
-    host off, then run `unmoor attest`.";
+const CHECK_THE_HOST: &str = "If its compute host is down, the cloud's operator must power that host off.";
 
 pub struct Nova(pub Api);
 
@@ -28,6 +28,15 @@ struct Server {
     power: Option<u8>,
     /// Shown to administrators only, by default.
     host_status: Option<String>,
+    #[serde(rename = "os-extended-volumes:volumes_attached", default)]
+    volumes: Vec<Mapping>,
+}
+
+#[derive(Deserialize)]
+struct Mapping {
+    id: String,
+    #[serde(default)]
+    delete_on_termination: bool,
 }
 
 fn hidden() -> Option<String> {
@@ -62,7 +71,7 @@ impl Server {
             | ("RESCUE" | "VERIFY_RESIZE", ..) => PowerState::Running,
             _ => doubt(
                 Unknown,
-                "Bring it to SHUTOFF, or see that it is off and run `unmoor attest`.",
+                "Only SHUTOFF with no task is proof.",
             ),
         }
     }
@@ -83,6 +92,10 @@ fn path_of(machine: &MachineId) -> Result<String> {
 }
 
 impl Nova {
+    async fn servers(&self) -> Result<Vec<Server>> {
+        self.0.all(Service::Nova.get("ListServers", "servers/detail"), "servers").await
+    }
+
     async fn server(&self, machine: &MachineId) -> Result<Option<Server>> {
         let Ok(path) = path_of(machine) else { return Ok(None) };
         self.0.find(&Service::Nova.get("GetServer", path), "server").await
@@ -127,7 +140,7 @@ impl Power for Nova {
         let servers: Vec<Server> = match machines {
             [] => Vec::new(),
             [one] => self.server(one).await?.into_iter().collect(),
-            _ => self.0.all(Service::Nova.get("ListServers", "servers/detail"), "servers").await?,
+            _ => self.servers().await?,
         };
         let servers: HashMap<_, _> = servers.iter().map(|server| (&*server.id, server)).collect();
         let state = |machine: &MachineId| match servers.get(machine.as_str()) {
@@ -136,7 +149,7 @@ impl Power for Nova {
                 DoubtReason::NotFound,
                 "Nova does not list the server; it also forgets one whose host it cannot reach",
                 "Check the project and region. If the server was deleted, have the cloud's \
-                 operator confirm that it runs nowhere, then run `unmoor attest`.",
+                 operator confirm that it runs nowhere.",
             ),
         };
         Ok(machines.iter().map(|machine| (machine.clone(), state(machine).into())).collect())
@@ -158,11 +171,27 @@ impl Power for Nova {
     async fn attached_disks(&self, machine: &MachineId) -> Result<Vec<AttachedDisk>> {
         let mut disks = Vec::new();
         for id in attach::volumes_on(&self.0, machine.as_str()).await?.unwrap_or_default() {
-            let volume = super::volumes::look_up(&self.0, &id).await?;
+            let volume = volumes::look_up(&self.0, &id).await?;
             let persistent = volume.is_some_and(|volume| volume.is_for_kubernetes());
             disks.push(AttachedDisk { id, aliases: Vec::new(), persistent });
         }
         Ok(disks)
+    }
+
+    async fn disks_deleted_with(&self, machines: &[MachineId]) -> Result<BTreeMap<MachineId, Vec<AttachedDisk>>> {
+        let mut servers = self.servers().await?;
+        servers.retain_mut(|server| {
+            server.volumes.retain(|volume| volume.delete_on_termination);
+            !server.volumes.is_empty() && machines.iter().any(|machine| machine.as_str() == server.id)
+        });
+        if servers.is_empty() {
+            return Ok(BTreeMap::new());
+        }
+        let volumes: Vec<Record> = self.0.all(volumes::listing(), "volumes").await?;
+        let ours: HashSet<_> = volumes.iter().filter(|v| v.is_for_kubernetes()).map(|v| &v.id).collect();
+        let disk = |Mapping { id, .. }| AttachedDisk { persistent: ours.contains(&id), id, aliases: Vec::new() };
+        let entry = |server: Server| (MachineId::new(server.id), server.volumes.into_iter().map(disk).collect());
+        Ok(servers.into_iter().map(entry).collect())
     }
 
     async fn detach(&self, machine: &MachineId, disk: &str) -> Result<()> {
@@ -189,7 +218,7 @@ mod tests {
                         status: status.into(),
                         task,
                         power: Some(power),
-                        host_status: None,
+                        host_status: None, volumes: Vec::new(),
                     };
                     assert_eq!(
                         server.state().is_down(),

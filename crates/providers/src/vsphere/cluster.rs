@@ -31,6 +31,7 @@ impl Cluster {
         if !named && std::env::var_os("KUBERNETES_SERVICE_HOST").is_none() {
             return Ok(Self(None));
         }
+        crate::shared::choose_cryptography();
         let client = kube::Client::try_default().await;
         let warn = |error| {
             tracing::warn!("no cluster, so volumes are placed without regard to its nodes: {error}")

@@ -32,7 +32,7 @@ fn state(power: &str, connection: &str) -> PowerState {
             format!(
                 "the virtual machine is {connection}, so its last known state, {power}, says nothing"
             ),
-            "Reconnect its host or datastore, or power that host off and run `unmoor attest`.",
+            "Reconnect its host or datastore, or power that host off.",
         ),
     }
 }
@@ -46,10 +46,13 @@ pub fn uuid_in(node: NodeIdentity<'_>) -> Result<String> {
     Ok(node.provider_id_under("vsphere")?.trim_matches('/').to_lowercase())
 }
 
+/// By where the in-tree plugin kept its volumes, and how it named them.
+fn is_in_tree(disk: &Disk) -> bool {
+    disk.paths().any(|path| path.contains("kubevols/") || path.contains("-dynamic-pvc-"))
+}
+
 fn attached(disk: &Disk, is_boot_disk: bool) -> AttachedDisk {
-    // Where the in-tree plugin kept its volumes, and how it named them.
-    let in_tree = |path: &str| path.contains("kubevols/") || path.contains("-dynamic-pvc-");
-    let persistent = !is_boot_disk && (disk.id().is_some() || disk.paths().any(in_tree));
+    let persistent = !is_boot_disk && (disk.id().is_some() || is_in_tree(disk));
     let mut names = disk.id().into_iter().chain(disk.paths()).map(str::to_owned);
     AttachedDisk { id: names.next().unwrap_or_default(), aliases: names.collect(), persistent }
 }
@@ -115,13 +118,13 @@ impl Power for Fleet {
             (Some(copies), _) => PowerState::unproven(
                 DoubtReason::Unknown,
                 format!("{} virtual machines have this UUID", copies.len()),
-                "Give the copies UUIDs of their own, or see that all are off and run `unmoor attest`.",
+                "Give the copies UUIDs of their own.",
             ),
             (None, Some(error)) => PowerState::unproven(DoubtReason::Unknown, &error.message, ""),
             (None, None) => PowerState::unproven(
                 DoubtReason::NotFound,
                 "vCenter does not list the virtual machine; one that is unregistered can still run",
-                "Check `datacenters` and the account's permissions. If it was deleted, run `unmoor attest`.",
+                "Check `datacenters` and the account's permissions.",
             ),
         };
         Ok(machines.iter().map(|machine| (machine.clone(), state(machine).into())).collect())
@@ -149,6 +152,18 @@ impl Power for Fleet {
             .enumerate()
             .map(|(index, disk)| attached(disk, index == 0))
             .collect())
+    }
+
+    /// CNS marks the disks that it makes to be kept. Those that it only registers, it may not.
+    async fn disks_deleted_with(&self, machines: &[MachineId]) -> Result<BTreeMap<MachineId, Vec<AttachedDisk>>> {
+        let uuids: Vec<_> = machines.iter().map(MachineId::as_str).collect();
+        let Census { found, trouble } = self.machines(&uuids, &devices::PROPERTIES).await;
+        let doomed = |machine: &Machine| -> Vec<_> {
+            let disks = machine.disks().unwrap_or_default().into_iter().skip(1);
+            disks.filter(|disk| disk.id().is_none() || is_in_tree(disk)).map(|disk| attached(&disk, false)).collect()
+        };
+        let all = found.iter().map(|(uuid, copies)| (MachineId::new(uuid), Vec::from_iter(copies.iter().flat_map(doomed))));
+        trouble.map_or_else(|| Ok(all.filter(|(_, disks)| !disks.is_empty()).collect()), Err)
     }
 
     /// Not through CNS, which knows neither in-tree disks nor the guard's account.

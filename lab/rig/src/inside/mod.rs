@@ -2,6 +2,7 @@
 
 pub(crate) mod daemon;
 pub(crate) mod runtime;
+pub(crate) mod vendor;
 pub(crate) mod writer;
 
 use std::path::PathBuf;
@@ -26,6 +27,8 @@ pub enum Role {
     Runtime,
     /// Carries one connection from the lab to a Unix socket
     Relay { lab: String, socket: PathBuf },
+    /// Stands in for the node plugin of a platform's own driver
+    VendorDriver(vendor::Args),
     /// Appends rows to a volume
     Writer(writer::Args),
 }
@@ -41,6 +44,7 @@ impl Role {
             Self::Kubelet { config } => tasks()?.block_on(crate::kubelet::run(&config)),
             Self::Runtime => tasks()?.block_on(runtime::serve()),
             Self::Relay { lab, socket } => tasks()?.block_on(crate::relay::run(&lab, &socket)),
+            Self::VendorDriver(args) => tasks()?.block_on(vendor::serve(args)),
             Self::Writer(args) => writer::run(&args),
         }
     }

@@ -1,6 +1,12 @@
 //! Taking over volumes, and false proofs, on every platform.
 
-use crate::table::{Benchmark, Scenario};
+mod adopt;
+mod no_proof;
 
-pub const SCENARIOS: &[Scenario] = &[];
+use crate::table::{Benchmark, CLOUDS, Scenario};
+
+pub const SCENARIOS: &[Scenario] = &[
+    Scenario { providers: CLOUDS, ..Scenario::new("adopt", |run| Box::pin(adopt::run(run))) },
+    Scenario { providers: CLOUDS, ..Scenario::new("no-proof", |run| Box::pin(no_proof::run(run))) },
+];
 pub const BENCHMARKS: &[Benchmark] = &[];

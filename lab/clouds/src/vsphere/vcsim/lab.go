@@ -1,0 +1,171 @@
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"os"
+	"path/filepath"
+
+	"github.com/google/uuid"
+	cns "github.com/vmware/govmomi/cns/types"
+	"github.com/vmware/govmomi/object"
+	"github.com/vmware/govmomi/simulator"
+	"github.com/vmware/govmomi/vim25/methods"
+	"github.com/vmware/govmomi/vim25/types"
+)
+
+// command is something that the lab does as vCenter's administrator.
+type command struct {
+	Action, Machine, Name, Handle, State string
+	Bytes                                int64
+}
+
+func serveLab(w http.ResponseWriter, r *http.Request) {
+	defer func() {
+		if problem := recover(); problem != nil {
+			http.Error(w, fmt.Sprint(problem), http.StatusInternalServerError)
+		}
+	}()
+	var c command
+	must(json.NewDecoder(r.Body).Decode(&c))
+	must(json.NewEncoder(w).Encode(c.run()))
+}
+
+func (c command) run() any {
+	m := machines[c.Machine]
+	switch c.Action {
+	case "add":
+		return addMachine(c.Machine)
+	case "on", "off":
+		m.power(c.Action == "on")
+	case "running":
+		return m.exists() && m.Runtime.PowerState == types.VirtualMachinePowerStatePoweredOn
+	case "destroy":
+		m.power(false)
+		follow()
+		reply, err := methods.Destroy_Task(background, service, &types.Destroy_Task{This: m.Self})
+		must(err)
+		outcome(reply.Returnval)
+	case "feign":
+		m.feign(c.State)
+	case "vendor-volume":
+		return vendorVolume(c.Name, c.Bytes/mib)
+	case "in-tree-volume":
+		return inTreeVolume(c.Name, c.Bytes/mib)
+	case "attach":
+		m.attach(diskAt(c.Handle))
+		return diskAt(c.Handle).hardware
+	case "volumes":
+		return volumes()
+	default:
+		panic("unknown action " + c.Action)
+	}
+	return nil
+}
+
+// home is the datacenter that holds the lab's machines. The other one stays empty.
+func home() *simulator.Datacenter {
+	root := simulator.Map.Get(content().RootFolder).(*simulator.Folder)
+	return simulator.Map.FindByName("DC0", root.ChildEntity).(*simulator.Datacenter)
+}
+
+func homeDatastore() *simulator.Datastore {
+	return simulator.Map.Get(home().Datastore[0]).(*simulator.Datastore)
+}
+
+func addMachine(name string) string {
+	hosts := simulator.Map.Get(home().HostFolder).(*simulator.Folder)
+	cluster := simulator.Map.Get(hosts.ChildEntity[0]).(*simulator.ClusterComputeResource)
+	var devices object.VirtualDeviceList
+	controller, err := devices.CreateSCSIController("pvscsi")
+	must(err)
+	datastore := homeDatastore()
+	boot := devices.CreateDisk(controller.(types.BaseVirtualController), datastore.Self, "["+datastore.Name+"] "+name+"/"+name+".vmdk")
+	boot.CapacityInKB = 1024
+	changes, err := append(devices, controller, boot).ConfigSpec(types.VirtualDeviceConfigSpecOperationAdd)
+	must(err)
+	files := &types.VirtualMachineFileInfo{VmPathName: "[" + datastore.Name + "]"}
+	spec := types.VirtualMachineConfigSpec{Name: name, Uuid: uuid.NewString(), GuestId: "otherGuest", Files: files, DeviceChange: changes}
+	create := types.CreateVM_Task{This: home().VmFolder, Config: spec, Pool: *cluster.ResourcePool}
+	reply, err := methods.CreateVM_Task(background, service, &create)
+	must(err)
+	vm := simulator.Map.Get(outcome(reply.Returnval).(reference)).(*simulator.VirtualMachine)
+	machines[name] = &machine{VirtualMachine: vm, running: true, plugged: map[*disk]bool{}}
+	machines[name].power(true)
+	return vm.Config.Uuid
+}
+
+// power leaves a machine alone that is in the wanted state: the task's failure is not looked at.
+func (m *machine) power(on bool) {
+	var err error
+	if on {
+		_, err = methods.PowerOnVM_Task(background, service, &types.PowerOnVM_Task{This: m.Self})
+	} else {
+		_, err = methods.PowerOffVM_Task(background, service, &types.PowerOffVM_Task{This: m.Self})
+	}
+	must(err)
+}
+
+func (m *machine) feign(state string) {
+	if m.undo != nil {
+		m.undo()
+		m.undo = nil
+	}
+	truth, folder := m.Runtime, simulator.Map.Get(*m.Parent).(*simulator.Folder)
+	switch state {
+	case "":
+	case "suspended":
+		m.Runtime.PowerState = types.VirtualMachinePowerStateSuspended
+		m.undo = func() { m.Runtime = truth }
+	case "disconnected", "inaccessible":
+		m.Runtime.PowerState = types.VirtualMachinePowerStatePoweredOff
+		m.Runtime.ConnectionState = types.VirtualMachineConnectionState(state)
+		m.undo = func() { m.Runtime = truth }
+	case "unregistered":
+		simulator.RemoveReference(&folder.ChildEntity, m.Self)
+		simulator.Map.Remove(m.Self)
+		m.undo = func() {
+			simulator.Map.Put(m.VirtualMachine)
+			folder.ChildEntity = append(folder.ChildEntity, m.Self)
+		}
+	default:
+		panic("unknown state " + state)
+	}
+}
+
+func vendorVolume(name string, size int64) string {
+	spec := cns.CnsVolumeCreateSpec{Name: name, VolumeType: "BLOCK", Datastores: []reference{homeDatastore().Self}}
+	spec.Metadata.ContainerCluster = cns.CnsContainerCluster{ClusterType: "KUBERNETES", ClusterId: "lab"}
+	spec.BackingObjectDetails = &cns.CnsBlockBackingDetails{CnsBackingObjectDetails: cns.CnsBackingObjectDetails{CapacityInMb: size}}
+	return createVolume(createSpec{CnsVolumeCreateSpec: spec}).Volume.Id
+}
+
+// inTreeVolume is a bare file, which is no first-class disk and unknown to CNS.
+func inTreeVolume(name string, size int64) string {
+	d := newDisk(homeDatastore(), "["+homeDatastore().Name+"] kubevols/"+name+".vmdk", size, "")
+	must(os.MkdirAll(filepath.Dir(d.file()), 0o700))
+	create := types.CreateVirtualDisk_Task{This: *content().VirtualDiskManager, Name: d.path, Datacenter: &home().Self}
+	reply, err := methods.CreateVirtualDisk_Task(background, service, &create)
+	must(err)
+	outcome(reply.Returnval)
+	return d.path
+}
+
+func volumes() []map[string]any {
+	all := []map[string]any{}
+	for _, d := range disks {
+		handle, holders, snapshots := d.id, []string{}, []string{}
+		if filepath.Base(filepath.Dir(d.file())) == "kubevols" {
+			handle = d.path
+		}
+		for _, m := range d.holders() {
+			holders = append(holders, m.Name)
+		}
+		for _, snapshot := range d.snapshots {
+			snapshots = append(snapshots, d.id+"+"+snapshot.ID.Id)
+		}
+		all = append(all, map[string]any{"handle": handle, "disk": d.hardware, "bytes": d.mib * mib, "holders": holders, "snapshots": snapshots})
+	}
+	return all
+}
