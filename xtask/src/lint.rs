@@ -51,6 +51,13 @@ fn other_languages(shell: &Shell) -> Result<()> {
     cmd!(shell, "{bin}/ruff check --no-cache {python...}").run()?;
     cmd!(shell, "{bin}/ruff format --no-cache --check {python...}").run()?;
     cmd!(shell, "{bin}/mypy --strict --cache-dir target/mypy {python...}").run()?;
+
+    let simulator = lab_tools::project_root().join("lab/clouds/src/vsphere/vcsim");
+    let unformatted = lab_tools::run(lab_tools::go_tool("gofmt")?.arg("-l").arg(&simulator))?;
+    ensure!(unformatted.is_empty(), "run gofmt on:\n{unformatted}");
+    lab_tools::run(
+        lab_tools::go_tool("go")?.args(["vet", "-gcflags=all=-N -l"]).current_dir(simulator),
+    )?;
     Ok(())
 }
 

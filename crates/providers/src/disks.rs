@@ -59,6 +59,16 @@ impl SizeRange {
         })
     }
 
+    /// Like [`SizeRange::fit`], for a volume that has `now` bytes and cannot shrink.
+    pub fn grow_from(self, unit: u64, now: u64) -> Result<u64> {
+        if self.limit != 0 && now > self.limit {
+            return Err(Error::out_of_range(format!(
+                "the volume has {now} bytes, and cannot shrink"
+            )));
+        }
+        Ok(self.fit(unit, now)?.max(now))
+    }
+
     /// Like [`SizeRange::fit`], for a volume that must hold a snapshot or another volume.
     pub fn fit_source(self, unit: u64, source_bytes: u64) -> Result<u64> {
         let size = self.fit(unit, source_bytes)?;

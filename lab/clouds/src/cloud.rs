@@ -135,7 +135,11 @@ pub trait Cloud: Send + Sync {
     async fn create_vendor_volume(&self, name: &str, bytes: u64) -> Result<VendorVolume>;
 
     /// A volume of the in-tree plugin, where that is a different thing from the CSI driver's.
-    async fn create_in_tree_volume(&self, _name: &str, _bytes: u64) -> Result<Option<VendorVolume>> {
+    async fn create_in_tree_volume(
+        &self,
+        _name: &str,
+        _bytes: u64,
+    ) -> Result<Option<VendorVolume>> {
         Ok(None)
     }
 

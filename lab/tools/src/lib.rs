@@ -3,6 +3,7 @@
 //! run, and needs the network: call it before entering a private network namespace.
 
 mod debian;
+mod go;
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -10,6 +11,7 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, bail};
 pub use debian::{debian_root, debian_unpacked, library_path, system_programs};
+pub use go::go_tool;
 
 /// The repository's root.
 pub fn project_root() -> &'static Path {

@@ -6,13 +6,12 @@ use std::sync::Arc;
 use reqwest::Method;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use tokio::sync::Mutex;
 use tokio::time::Instant;
 
 use super::config::Account;
 use super::identity::{Keystone, Session};
 use crate::shared::gcfg;
-use crate::shared::{Calls, Http, Repeat, Reply, Tls};
+use crate::shared::{Calls, Http, Repeat, Reply, SignIn, Tls};
 use crate::{Error, ErrorKind, Result};
 
 #[derive(Clone, Copy)]
@@ -73,7 +72,7 @@ pub struct Api {
     keystone: Keystone,
     http: Http,
     calls: Calls,
-    session: Mutex<Option<Arc<Session>>>,
+    sign_in: SignIn<Arc<Session>>,
 }
 
 impl Api {
@@ -88,26 +87,17 @@ impl Api {
             identity: path("cert").zip(path("key").or(path("cert"))),
         };
         let (http, calls) = (Http::new(&tls)?, Calls::new("openstack"));
-        Ok(Self { keystone: Keystone::new(account)?, http, calls, session: Mutex::default() })
+        Ok(Self { keystone: Keystone::new(account)?, http, calls, sign_in: SignIn::default() })
     }
 
     /// The current session, unless it is old or the one that was just `rejected`.
     async fn session(&self, rejected: Option<&Arc<Session>>) -> Result<Arc<Session>> {
-        let mut current = self.session.lock().await;
-        let usable = |session: &&Arc<Session>| {
+        let usable = |session: &Arc<Session>| {
             Instant::now() < session.renew_at
                 && !rejected.is_some_and(|old| Arc::ptr_eq(old, session))
         };
-        if let Some(session) = current.as_ref().filter(usable) {
-            return Ok(session.clone());
-        }
-        let session = self.calls.run("SignIn", Repeat::Safe, || self.keystone.sign_in(&self.http));
-        let session = session.await.map_err(|error| match error.kind {
-            // The request that the token was for has not been sent.
-            ErrorKind::Unresolved => Error::unreachable(error.message),
-            _ => error,
-        })?;
-        Ok(current.insert(Arc::new(session)).clone())
+        let attempt = || async { self.keystone.sign_in(&self.http).await.map(Arc::new) };
+        self.sign_in.session(usable, self.calls.run("SignIn", Repeat::Safe, attempt)).await
     }
 
     /// Gives the reply's JSON, or null where it has none. Only a POST is never repeated blindly.

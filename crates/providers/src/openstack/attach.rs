@@ -78,13 +78,13 @@ impl Cinder {
             let request =
                 Service::Nova.post("Attach", path, json!({"volumeAttachment": {"volumeId": id}}));
             let request = if volume.multiattach { request.microversion("2.60") } else { request };
+            // An earlier request of ours got there first. Nova names the server unless it is shared.
+            let ours = |said: &str| {
+                said.ends_with("already attached")
+                    || said.ends_with(&format!("instances: {server}"))
+            };
             match self.api.send(&request).await {
-                Err(error)
-                    if error.is(ErrorKind::Invalid)
-                        && error.message.contains("already attached") =>
-                {
-                    Ok(None)
-                }
+                Err(error) if error.is(ErrorKind::Invalid) && ours(&error.message) => Ok(None),
                 Err(error) if error.code == "400" => Err(error.with_kind(ErrorKind::Precondition)),
                 result => result.map(|_| None),
             }

@@ -12,7 +12,8 @@ use super::attach;
 use super::volumes::{self, Record};
 use crate::{Error, ErrorKind, NodeIdentity, Power, Result};
 
-const CHECK_THE_HOST: &str = "If its compute host is down, the cloud's operator must power that host off.";
+const CHECK_THE_HOST: &str =
+    "If its compute host is down, the cloud's operator must power that host off.";
 
 pub struct Nova(pub Api);
 
@@ -69,10 +70,7 @@ impl Server {
             ("MIGRATING" | "RESIZE" | "REVERT_RESIZE", ..) => doubt(Migrating, ""),
             ("ACTIVE" | "BUILD" | "REBUILD" | "REBOOT" | "HARD_REBOOT" | "PASSWORD", ..)
             | ("RESCUE" | "VERIFY_RESIZE", ..) => PowerState::Running,
-            _ => doubt(
-                Unknown,
-                "Only SHUTOFF with no task is proof.",
-            ),
+            _ => doubt(Unknown, "Only SHUTOFF with no task is proof."),
         }
     }
 }
@@ -178,19 +176,30 @@ impl Power for Nova {
         Ok(disks)
     }
 
-    async fn disks_deleted_with(&self, machines: &[MachineId]) -> Result<BTreeMap<MachineId, Vec<AttachedDisk>>> {
+    async fn disks_deleted_with(
+        &self,
+        machines: &[MachineId],
+    ) -> Result<BTreeMap<MachineId, Vec<AttachedDisk>>> {
         let mut servers = self.servers().await?;
         servers.retain_mut(|server| {
             server.volumes.retain(|volume| volume.delete_on_termination);
-            !server.volumes.is_empty() && machines.iter().any(|machine| machine.as_str() == server.id)
+            !server.volumes.is_empty()
+                && machines.iter().any(|machine| machine.as_str() == server.id)
         });
         if servers.is_empty() {
             return Ok(BTreeMap::new());
         }
         let volumes: Vec<Record> = self.0.all(volumes::listing(), "volumes").await?;
-        let ours: HashSet<_> = volumes.iter().filter(|v| v.is_for_kubernetes()).map(|v| &v.id).collect();
-        let disk = |Mapping { id, .. }| AttachedDisk { persistent: ours.contains(&id), id, aliases: Vec::new() };
-        let entry = |server: Server| (MachineId::new(server.id), server.volumes.into_iter().map(disk).collect());
+        let ours: HashSet<_> =
+            volumes.iter().filter(|v| v.is_for_kubernetes()).map(|v| &v.id).collect();
+        let disk = |Mapping { id, .. }| AttachedDisk {
+            persistent: ours.contains(&id),
+            id,
+            aliases: Vec::new(),
+        };
+        let entry = |server: Server| {
+            (MachineId::new(server.id), server.volumes.into_iter().map(disk).collect())
+        };
         Ok(servers.into_iter().map(entry).collect())
     }
 
@@ -218,7 +227,8 @@ mod tests {
                         status: status.into(),
                         task,
                         power: Some(power),
-                        host_status: None, volumes: Vec::new(),
+                        host_status: None,
+                        volumes: Vec::new(),
                     };
                     assert_eq!(
                         server.state().is_down(),

@@ -323,7 +323,7 @@ impl Disks for Cinder {
 
     async fn resize(&self, id: &str, size: SizeRange) -> Result<u64> {
         let volume = self.existing(id).await?;
-        let gib = size.fit(GIB, volume.size * GIB)? / GIB;
+        let gib = size.grow_from(GIB, volume.size * GIB)? / GIB;
         let body = json!({"os-extend": {"new_size": gib}});
         let mut extend = Service::Cinder.post("ExtendVolume", format!("volumes/{id}/action"), body);
         if volume.size < gib && volume.servers().next().is_some() {

@@ -7,6 +7,7 @@ mod http;
 pub mod kube;
 mod metrics;
 mod params;
+mod sign_in;
 mod tls;
 mod wait;
 
@@ -16,6 +17,7 @@ pub use http::{Http, Reply, causes};
 pub use params::{Params, parse_pair, read_config};
 pub(crate) use tls::choose_cryptography;
 pub use tls::{Tls, ring_provider};
+pub use sign_in::{SignIn, nothing_sent};
 pub use wait::{create_once, wait_until};
 
 /// Locks a mutex whose contents stay valid even if a holder panicked.

@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use crate::shared::kube::Node;
-use crate::{Error, Result};
+use crate::{Error, Map, Result};
 
 pub struct Cluster(Option<kube::Client>);
 
@@ -31,7 +31,6 @@ impl Cluster {
         if !named && std::env::var_os("KUBERNETES_SERVICE_HOST").is_none() {
             return Ok(Self(None));
         }
-        crate::shared::choose_cryptography();
         let client = kube::Client::try_default().await;
         let warn = |error| {
             tracing::warn!("no cluster, so volumes are placed without regard to its nodes: {error}")
@@ -54,14 +53,11 @@ impl Cluster {
         self.list("/api/v1/nodes").await
     }
 
-    /// The id under which the vendor's driver registered an in-tree volume. The file may have
-    /// moved since.
-    pub async fn migrated(&self, path: &str) -> Result<Option<String>> {
+    /// The ids under which the vendor's driver registered in-tree volumes, by path. The files may
+    /// have moved since.
+    pub async fn migrated(&self) -> Result<Map> {
         let all: Vec<Migration> =
             self.list("/apis/cns.vmware.com/v1alpha1/cnsvspherevolumemigrations").await?;
-        Ok(all
-            .into_iter()
-            .find(|found| found.spec.volumepath == path)
-            .map(|found| found.spec.volumeid))
+        Ok(all.into_iter().map(|found| (found.spec.volumepath, found.spec.volumeid)).collect())
     }
 }

@@ -62,6 +62,12 @@ where
     }
 }
 
+/// For [`converge`]: a "not found" may mean that an earlier request did the work, but may as well
+/// be about a host or a file. Only looking again tells.
+pub fn look_again(error: Error) -> Error {
+    if error.is(ErrorKind::NotFound) { error.with_kind(ErrorKind::Busy) } else { error }
+}
+
 pub fn manager() -> Ref {
     Ref::new("CnsVolumeManager", "cns-volume-manager")
 }
@@ -91,11 +97,7 @@ impl VCenter {
         arguments: impl IntoIterator<Item = Xml>,
     ) -> Result<Element> {
         let call = Service::Cns.call(&manager(), method, arguments);
-        self.cns_result(&call).await
-    }
-
-    async fn cns_result(&self, call: &super::soap::Call) -> Result<Element> {
-        let batch = self.run(call).await?;
+        let batch = self.run(&call).await?;
         let result = batch.need("volumeResults")?;
         match result.at("fault") {
             Some(fault) => Err(localized(fault).context(call.method)),
@@ -123,7 +125,7 @@ impl VCenter {
             .find(|found| found.id() == volume))
     }
 
-    /// The BIOS UUIDs of the machines that have each volume. One that cannot be told is left out.
+    /// The BIOS UUIDs of the machines that have each volume; empty for a machine that is unreadable.
     pub async fn holders(&self, volumes: &[Record]) -> Result<HashMap<String, Vec<String>>> {
         let datastores = self
             .soap

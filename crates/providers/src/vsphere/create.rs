@@ -18,6 +18,13 @@ pub fn source_of(volume: &Record) -> Option<Source> {
     snapshot.or_else(|| volume.label(FROM_VOLUME).map(|handle| Source::Volume(handle.to_owned())))
 }
 
+fn label_for(source: &Source) -> (&'static str, &str) {
+    match source {
+        Source::Snapshot(handle) => (FROM_SNAPSHOT, handle),
+        Source::Volume(handle) => (FROM_VOLUME, handle),
+    }
+}
+
 pub fn profile(policy: &str) -> Xml {
     typed("profile", "VirtualMachineDefinedProfileSpec", [text("profileId", policy)])
 }
@@ -69,7 +76,9 @@ impl Storage {
 
         // A copy starts at its source's size, and grows once it exists.
         let mut bytes = volume.bytes();
-        let same_source = source_of(&volume) == request.source;
+        // The vendor's driver may have begun this volume, and records no source.
+        let unrecorded = volume.0.at("metadata/entityMetadata").is_none();
+        let same_source = unrecorded || source_of(&volume) == request.source;
         if same_source && request.source.is_some() && bytes < request.size.required {
             bytes = request.size.fit(MIB, bytes)?;
             converge(|| async {
@@ -77,11 +86,7 @@ impl Storage {
             })
             .await?;
         }
-        // The vendor's driver records no source on a volume that it began to restore.
-        if !request.size.contains(bytes)
-            || !(same_source
-                || source_of(&volume).is_none() && volume.0.at("metadata/entityMetadata").is_none())
-        {
+        if !request.size.contains(bytes) || !same_source {
             return Err(Error::already_exists(format!(
                 "volume {} is named {} and has another size ({bytes} bytes) or source",
                 volume.id(),
@@ -159,7 +164,7 @@ impl Storage {
                 .iter()
                 .map(|datastore| datastore.as_element("datastores"))
                 .collect(),
-            self.metadata(placement.vcenter, &request.name, request.source.as_ref()),
+            self.metadata(placement.vcenter, &request.name, request.source.as_ref().map(label_for)),
             typed(
                 "backingObjectDetails",
                 "CnsBlockBackingDetails",
@@ -185,7 +190,12 @@ impl Storage {
     }
 
     /// What vCenter shows under Container Volumes, and the vendor's driver finds its volumes by.
-    pub(super) fn metadata(&self, vcenter: &VCenter, name: &str, source: Option<&Source>) -> Xml {
+    pub(super) fn metadata(
+        &self,
+        vcenter: &VCenter,
+        name: &str,
+        label: Option<(&str, &str)>,
+    ) -> Xml {
         let cluster = [
             text("clusterType", "KUBERNETES"),
             text("clusterId", &self.cluster_id),
@@ -193,13 +203,8 @@ impl Storage {
             text("clusterFlavor", "VANILLA"),
             text("clusterDistribution", &self.distribution),
         ];
-        let label = source.map(|source| {
-            let (key, handle) = match source {
-                Source::Snapshot(handle) => (FROM_SNAPSHOT, handle),
-                Source::Volume(handle) => (FROM_VOLUME, handle),
-            };
-            element("labels", [text("key", key), text("value", handle)])
-        });
+        let label =
+            label.map(|(key, value)| element("labels", [text("key", key), text("value", value)]));
         let entity = [
             text("entityName", name),
             label.unwrap_or_default(),

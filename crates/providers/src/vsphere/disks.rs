@@ -3,10 +3,11 @@
 use async_trait::async_trait;
 
 use super::cluster::Cluster;
-use super::cns::{MIB, Record, converge};
+use super::cns::{MIB, Record, converge, look_again};
 use super::config::Config;
 use super::create::{profile, source_of};
 use super::devices::{self, DiskPath, plain_uuid};
+use super::in_tree::IN_TREE_PATH;
 use super::vcenter::{Fleet, Machine, VCenter};
 use super::xml::{Xml, element, id, text};
 use crate::shared::Params;
@@ -88,6 +89,17 @@ impl Storage {
             .ok_or_else(|| Error::not_found(format!("volume {handle:?} does not exist")))
     }
 
+    /// For a machine that was not found, which may only be inaccessible or in another datacenter.
+    async fn require_not_held_by(&self, handle: &str, node: &str) -> Result<()> {
+        let Some((vcenter, volume)) = self.find(handle).await? else { return Ok(()) };
+        let holders = holders_of(vcenter, &volume).await?;
+        if holders.iter().any(|holder| holder.is_empty() || holder.eq_ignore_ascii_case(node)) {
+            let why = "is on a virtual machine that is inaccessible or outside `datacenters`";
+            return Err(Error::precondition(format!("volume {handle} {why}")));
+        }
+        Ok(())
+    }
+
     pub async fn volumes_at(&self, vcenter: &VCenter) -> Result<Vec<Record>> {
         vcenter.volumes(text("containerClusterIds", &self.cluster_id)).await
     }
@@ -132,13 +144,8 @@ impl Disks for Storage {
                 return Err(in_use(handle, holder));
             }
             vcenter.require_no_snapshots(volume.id(), "delete").await?;
-            match vcenter
-                .cns("CnsDeleteVolume", [id("volumeIds", volume.id()), text("deleteDisk", true)])
-                .await
-            {
-                Err(error) if !error.is(ErrorKind::NotFound) => Err(error),
-                _ => Ok(()),
-            }
+            let arguments = [id("volumeIds", volume.id()), text("deleteDisk", true)];
+            vcenter.cns("CnsDeleteVolume", arguments).await.map(drop).map_err(look_again)
         })
         .await
     }
@@ -181,7 +188,9 @@ impl Disks for Storage {
 
     async fn detach(&self, handle: &str, node: &str) -> Result<()> {
         converge(|| async {
-            let Some(machine) = self.fleet.machine(node, &[]).await? else { return Ok(()) };
+            let Some(machine) = self.fleet.machine(node, &[]).await? else {
+                return self.require_not_held_by(handle, node).await;
+            };
             // An attach that we gave up on must not land after we have said "detached".
             machine.vcenter.outwait("attachvolume").await?;
             let Some(machine) = self.fleet.machine(node, &devices::PROPERTIES).await? else {
@@ -218,16 +227,20 @@ impl Disks for Storage {
     }
 
     async fn list(&self, page: &PageRequest) -> Result<Page<Volume>> {
-        let mut all = Vec::new();
+        let (mut all, migrated) = (Vec::new(), self.cluster.migrated().await?);
         for vcenter in &self.fleet.0 {
             let mut volumes = self.volumes_at(vcenter).await?;
             volumes.retain(|volume| volume.0.text_at("volumeType") == "BLOCK");
             let mut holders = vcenter.holders(&volumes).await?;
             for volume in &volumes {
-                all.push(Volume {
-                    attached_to: holders.remove(volume.id()).unwrap_or_default(),
-                    ..describe(volume)
-                });
+                // The attacher knows an in-tree volume by its path.
+                let path = migrated
+                    .iter()
+                    .find(|(_, id)| *id == volume.id())
+                    .map(|(path, _)| path.as_str());
+                let id = path.or(volume.label(IN_TREE_PATH)).unwrap_or(volume.id()).to_owned();
+                let attached_to = holders.remove(volume.id()).unwrap_or_default();
+                all.push(Volume { id, attached_to, ..describe(volume) });
             }
         }
         page.cut(all, |volume| &volume.id)
@@ -236,12 +249,12 @@ impl Disks for Storage {
     async fn resize(&self, handle: &str, size: SizeRange) -> Result<u64> {
         converge(|| async {
             let (vcenter, volume) = self.existing(handle).await?;
-            let bytes = size.fit(MIB, volume.bytes())?;
+            let bytes = size.grow_from(MIB, volume.bytes())?;
             if volume.bytes() < bytes {
                 vcenter.require_no_snapshots(volume.id(), "grow").await?;
                 vcenter.extend(&volume, bytes).await?;
             }
-            Ok(bytes.max(volume.bytes()))
+            Ok(bytes)
         })
         .await
     }

@@ -10,6 +10,9 @@ use super::xml::{element, text, typed};
 use crate::shared::Repeat;
 use crate::{Error, ErrorKind, Result};
 
+/// A label on the volumes that we registered.
+pub const IN_TREE_PATH: &str = "unmoor.io/in-tree-path";
+
 impl Storage {
     /// Registers the file if nobody has. `None` if it does not exist.
     pub(super) async fn registered(
@@ -17,7 +20,7 @@ impl Storage {
         handle: &str,
         path: &DiskPath<'_>,
     ) -> Result<Option<(&VCenter, Record)>> {
-        if let Some(id) = self.cluster.migrated(handle).await? {
+        if let Some(id) = self.cluster.migrated().await?.remove(handle) {
             return self.find_by_id(&id).await;
         }
         for vcenter in &self.fleet.0 {
@@ -27,7 +30,8 @@ impl Storage {
                     .retrieve(std::slice::from_ref(root), TO_DATASTORES, "Datastore", &["name"])
                     .await?;
                 if datastores.iter().any(|datastore| datastore.text("name") == path.datastore) {
-                    let found = converge(|| self.register(vcenter, datacenter, path)).await?;
+                    let found =
+                        converge(|| self.register(vcenter, datacenter, handle, path)).await?;
                     return Ok(found.map(|record| (vcenter, record)));
                 }
             }
@@ -43,6 +47,7 @@ impl Storage {
         &self,
         vcenter: &VCenter,
         datacenter: &str,
+        handle: &str,
         path: &DiskPath<'_>,
     ) -> Result<Option<Record>> {
         let mut url = vcenter.soap.server.url.clone();
@@ -72,7 +77,7 @@ impl Storage {
         let spec = [
             text("name", name),
             text("volumeType", "BLOCK"),
-            self.metadata(vcenter, name, None),
+            self.metadata(vcenter, name, Some((IN_TREE_PATH, handle))),
             backing,
         ];
         match vcenter.cns("CnsCreateVolume", [element("createSpecs", spec)]).await {

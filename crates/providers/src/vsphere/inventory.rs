@@ -69,6 +69,17 @@ impl Soap {
         kind: &str,
         properties: &[&str],
     ) -> Result<Vec<Object>> {
+        self.retrieve_from(Service::Vim, from, links, kind, properties).await
+    }
+
+    pub async fn retrieve_from(
+        &self,
+        service: Service,
+        from: &[Ref],
+        links: Links<'_>,
+        kind: &str,
+        properties: &[&str],
+    ) -> Result<Vec<Object>> {
         if from.is_empty() {
             return Ok(Vec::new());
         }
@@ -87,7 +98,7 @@ impl Soap {
         ];
         let arguments =
             [element("specSet", wanted), element("options", [text("maxObjects", PAGE)])];
-        let first = &Service::Vim.call(&collector, "RetrievePropertiesEx", arguments);
+        let first = &service.call(&collector, "RetrievePropertiesEx", arguments);
         let collector = &collector;
         let read_pages = |cookie: String| async move {
             let mut contents = Vec::new();
@@ -96,7 +107,7 @@ impl Soap {
                 let token = page.text_at("token").to_owned();
                 contents.extend(page.children.into_iter().filter(|child| child.name == "objects"));
                 if !token.is_empty() {
-                    let next = Service::Vim.call(
+                    let next = service.call(
                         collector,
                         "ContinueRetrievePropertiesEx",
                         [text("token", token)],

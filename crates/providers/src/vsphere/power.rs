@@ -155,14 +155,22 @@ impl Power for Fleet {
     }
 
     /// CNS marks the disks that it makes to be kept. Those that it only registers, it may not.
-    async fn disks_deleted_with(&self, machines: &[MachineId]) -> Result<BTreeMap<MachineId, Vec<AttachedDisk>>> {
+    async fn disks_deleted_with(
+        &self,
+        machines: &[MachineId],
+    ) -> Result<BTreeMap<MachineId, Vec<AttachedDisk>>> {
         let uuids: Vec<_> = machines.iter().map(MachineId::as_str).collect();
         let Census { found, trouble } = self.machines(&uuids, &devices::PROPERTIES).await;
         let doomed = |machine: &Machine| -> Vec<_> {
             let disks = machine.disks().unwrap_or_default().into_iter().skip(1);
-            disks.filter(|disk| disk.id().is_none() || is_in_tree(disk)).map(|disk| attached(&disk, false)).collect()
+            disks
+                .filter(|disk| disk.id().is_none() || is_in_tree(disk))
+                .map(|disk| attached(&disk, false))
+                .collect()
         };
-        let all = found.iter().map(|(uuid, copies)| (MachineId::new(uuid), Vec::from_iter(copies.iter().flat_map(doomed))));
+        let all = found.iter().map(|(uuid, copies)| {
+            (MachineId::new(uuid), Vec::from_iter(copies.iter().flat_map(doomed)))
+        });
         trouble.map_or_else(|| Ok(all.filter(|(_, disks)| !disks.is_empty()).collect()), Err)
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::cns::{Record, all_pages, converge, manager};
+use super::cns::{Record, all_pages, converge, look_again, manager};
 use super::disks::Storage;
 use super::soap::{Service, localized};
 use super::vcenter::VCenter;
@@ -118,10 +118,7 @@ impl Storage {
                 "snapshotDeleteSpecs",
                 [id("volumeId", volume), id("snapshotId", snapshot)],
             );
-            match vcenter.cns("CnsDeleteSnapshots", [spec]).await {
-                Err(error) if !error.is(ErrorKind::NotFound) => Err(error),
-                _ => Ok(()),
-            }
+            vcenter.cns("CnsDeleteSnapshots", [spec]).await.map(drop).map_err(look_again)
         })
         .await
     }

@@ -1,25 +1,22 @@
 //! SOAP calls to one vCenter, in a session that renews itself.
 
-use std::time::Duration;
-
 use reqwest::Method;
-use tokio::sync::{Mutex, OnceCell};
-use tokio::time::Instant;
+use tokio::sync::OnceCell;
 
 use super::config::Server;
 use super::xml::{Element, Ref, Xml, text};
-use crate::shared::{Calls, Http, Repeat, Reply};
+use crate::shared::{Calls, Http, Repeat, Reply, SignIn, nothing_sent};
 use crate::{Error, ErrorKind, Result};
 
 pub const NOT_AUTHENTICATED: &str = "NotAuthenticated";
 const COOKIE: &str = "vmware_soap_session";
-/// By default, five wrong passwords in three minutes lock the account for everyone who uses it.
-const PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Service {
     Vim,
     Cns,
+    /// The main service in the dialect of CNS, without which it cannot show a CNS task's result.
+    CnsTasks,
     /// Storage policies.
     Pbm,
 }
@@ -47,19 +44,13 @@ impl Service {
     }
 }
 
-enum Session {
-    None,
-    Open(String),
-    Refused(Instant, Error),
-}
-
 pub struct Soap {
     pub server: Server,
     http: Http,
     calls: Calls,
     content: OnceCell<Element>,
     cns_version: OnceCell<String>,
-    session: Mutex<Session>,
+    sign_in: SignIn<String>,
 }
 
 impl Soap {
@@ -70,7 +61,7 @@ impl Soap {
             calls: Calls::new("vsphere"),
             content: OnceCell::new(),
             cns_version: OnceCell::new(),
-            session: Mutex::new(Session::None),
+            sign_in: SignIn::default(),
         })
     }
 
@@ -93,7 +84,7 @@ impl Soap {
     /// The newest that the server speaks: under an older one, it hides newer methods and fields.
     async fn version(&self, service: Service) -> Result<&str> {
         let vim = self.content().await?.text_at("about/apiVersion");
-        if service != Service::Cns {
+        if matches!(service, Service::Vim | Service::Pbm) {
             return Ok(vim);
         }
         let ask = || async {
@@ -111,38 +102,25 @@ impl Soap {
 
     /// The session's cookie, unless it is the one that was just `rejected`.
     async fn cookie(&self, rejected: Option<&str>) -> Result<String> {
-        let mut session = self.session.lock().await;
-        match &*session {
-            Session::Open(cookie) if Some(cookie.as_str()) != rejected => return Ok(cookie.clone()),
-            Session::Refused(at, error) if at.elapsed() < PAUSE_AFTER_REFUSAL => {
-                return Err(error.clone());
-            }
-            _ => {}
-        }
-        let account =
-            [text("userName", &self.server.user), text("password", &self.server.password)];
-        let login = Service::Vim.call(&self.manager("sessionManager").await?, "Login", account);
-        match self.post(&login, self.version(Service::Vim).await?, "", Repeat::Safe).await {
-            Ok((_, reply)) => {
-                let set =
-                    reply.headers.get_all("set-cookie").iter().filter_map(|v| v.to_str().ok());
-                let mut values =
-                    set.filter_map(|line| line.strip_prefix(COOKIE)?.strip_prefix('='));
-                let cookie = values.next().and_then(|value| value.split(';').next());
-                let cookie =
-                    cookie.ok_or_else(|| Error::failed("vCenter set no session cookie"))?;
-                *session = Session::Open(cookie.to_owned());
-                Ok(cookie.to_owned())
-            }
-            Err(error) if error.code == "InvalidLogin" => {
-                let host = &self.server.host;
-                let error =
-                    error.context(format!("check user and password of [VirtualCenter {host:?}]"));
-                *session = Session::Refused(Instant::now(), error.clone());
-                Err(error)
-            }
-            Err(error) => Err(nothing_sent(error)),
-        }
+        self.sign_in.session(|cookie| Some(cookie.as_str()) != rejected, self.log_in()).await
+    }
+
+    async fn log_in(&self) -> Result<String> {
+        let Server { user, password, host, .. } = &self.server;
+        let account = [text("userName", user), text("password", password)];
+        let call = Service::Vim.call(&self.manager("sessionManager").await?, "Login", account);
+        let reply =
+            match self.post(&call, self.version(Service::Vim).await?, "", Repeat::Safe).await {
+                Err(error) if error.code == "InvalidLogin" => {
+                    return Err(error
+                        .context(format!("check user and password of [VirtualCenter {host:?}]")));
+                }
+                result => result?.1,
+            };
+        let set = reply.headers.get_all("set-cookie").iter().filter_map(|line| line.to_str().ok());
+        let mut values = set.filter_map(|line| line.strip_prefix(COOKIE)?.strip_prefix('='));
+        let cookie = values.next().and_then(|value| value.split(';').next());
+        cookie.map(str::to_owned).ok_or_else(|| Error::failed("vCenter set no session cookie"))
     }
 
     /// Runs `work` with a session's cookie, and once more in a new session if that one has ended.
@@ -178,6 +156,7 @@ impl Soap {
         let (path, namespace) = match call.service {
             Service::Vim => ("sdk", "vim25"),
             Service::Cns => ("vsanHealth", "vsan"),
+            Service::CnsTasks => ("sdk", "vsan"),
             Service::Pbm => ("pbm", "pbm"),
         };
         // The policy service takes the session from the envelope.
@@ -207,11 +186,6 @@ impl Soap {
         let result = self.calls.run(call.method, repeat, attempt).await;
         result.map_err(|error| error.context(format!("{} at {}", call.method, self.server.host)))
     }
-}
-
-/// For a failure on the way to the request that the caller asked for.
-fn nothing_sent(error: Error) -> Error {
-    if error.is(ErrorKind::Unresolved) { Error::unreachable(error.message) } else { error }
 }
 
 fn response(reply: &Reply) -> Result<Element> {

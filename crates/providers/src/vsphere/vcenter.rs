@@ -22,6 +22,7 @@ const FEW: usize = 2;
 pub struct VCenter {
     pub soap: Arc<Soap>,
     tasks: Batcher<Element>,
+    cns_tasks: Batcher<Element>,
     datacenters: OnceCell<Vec<(String, Ref)>>,
     /// Where each BIOS UUID was last seen. Only a shortcut: every answer is read afresh.
     seen: Mutex<HashMap<String, BTreeSet<Ref>>>,
@@ -30,19 +31,11 @@ pub struct VCenter {
 impl VCenter {
     pub fn new(server: &Server) -> Result<Self> {
         let soap = Arc::new(Soap::new(server.clone())?);
-        let for_tasks = soap.clone();
-        let tasks = Batcher::new(move |ids: Vec<String>| {
-            let soap = for_tasks.clone();
-            async move {
-                let tasks: Vec<_> = ids.iter().map(|id| Ref::new("Task", id)).collect();
-                let found = soap.retrieve(&tasks, &[], "Task", &["info"]).await?;
-                Ok(found
-                    .iter()
-                    .filter_map(|t| Some((t.reference.id.clone(), t.get("info")?.clone())))
-                    .collect())
-            }
+        let [tasks, cns_tasks] = [Service::Vim, Service::CnsTasks].map(|service| {
+            let soap = soap.clone();
+            Batcher::new(move |ids| read_tasks(soap.clone(), service, ids))
         });
-        Ok(Self { soap, tasks, datacenters: OnceCell::new(), seen: Mutex::default() })
+        Ok(Self { soap, tasks, cns_tasks, datacenters: OnceCell::new(), seen: Mutex::default() })
     }
 
     /// The configured ones, or all, each with its path.
@@ -132,7 +125,7 @@ impl VCenter {
     pub async fn run(&self, call: &Call) -> Result<Element> {
         let task = self.soap.send(call, Repeat::IfRefused).await?;
         let task = &task.need("returnval")?.text;
-        let info = self.finished(task).await?;
+        let info = self.finished(task, call.service).await?;
         let info = info.ok_or_else(|| Error::unresolved(format!("vCenter forgot {task}")))?;
         match info.at("error").filter(|_| info.text_at("state") == "error") {
             Some(error) => Err(localized(error).context(format!("{} ({task})", call.method))),
@@ -140,9 +133,10 @@ impl VCenter {
         }
     }
 
-    async fn finished(&self, task: &str) -> Result<Option<Element>> {
+    async fn finished(&self, task: &str, of: Service) -> Result<Option<Element>> {
+        let tasks = if of == Service::Cns { &self.cns_tasks } else { &self.tasks };
         let probe = || async {
-            let info = self.tasks.get(task).await?;
+            let info = tasks.get(task).await?;
             Ok((!info.as_ref().is_some_and(|info| is_unfinished(info.text_at("state"))))
                 .then_some(info))
         };
@@ -162,10 +156,25 @@ impl VCenter {
             is_unfinished(task.text("info.state"))
                 && task.text("info.descriptionId").to_lowercase().contains(kind)
         });
-        futures::future::try_join_all(running.map(|task| self.finished(&task.reference.id)))
-            .await
-            .map(drop)
+        futures::future::try_join_all(
+            running.map(|task| self.finished(&task.reference.id, Service::Cns)),
+        )
+        .await
+        .map(drop)
     }
+}
+
+async fn read_tasks(
+    soap: Arc<Soap>,
+    service: Service,
+    ids: Vec<String>,
+) -> Result<HashMap<String, Element>> {
+    let tasks: Vec<_> = ids.iter().map(|id| Ref::new("Task", id)).collect();
+    let found = soap.retrieve_from(service, &tasks, &[], "Task", &["info"]).await?;
+    Ok(found
+        .iter()
+        .filter_map(|task| Some((task.reference.id.clone(), task.get("info")?.clone())))
+        .collect())
 }
 
 fn is_unfinished(state: &str) -> bool {

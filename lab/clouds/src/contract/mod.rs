@@ -5,10 +5,13 @@
 
 mod disks;
 mod faults;
+mod openstack;
 mod power;
 mod recorder;
 mod scale;
+mod settings;
 mod subject;
+mod vsphere;
 
 use std::time::{Duration, Instant};
 
@@ -25,13 +28,13 @@ pub struct Check {
 }
 
 macro_rules! checks {
-    ($($needs_disks:literal $name:literal $run:path;)*) => {
-        pub const CHECKS: &[Check] =
+    ($table:ident: $($needs_disks:literal $name:literal $run:path;)*) => {
+        pub const $table: &[Check] =
             &[$(Check { name: $name, needs_disks: $needs_disks, run: |subject| Box::pin($run(subject)) }),*];
     };
 }
 
-checks! {
+checks! { CHECKS:
     false "power" power::switch;
     false "false-proofs" power::false_proofs;
     false "power-faults" faults::on_power;
@@ -54,6 +57,19 @@ checks! {
     false "thousand-machines" scale::thousand_machines;
 }
 
+checks! { OPENSTACK_CHECKS:
+    true "mistakes" openstack::mistakes;
+    true "app-credential" openstack::application_credential;
+    true "multi-attach" openstack::multi_attach;
+    true "dead-host" openstack::delete_on_a_dead_host;
+}
+
+checks! { VSPHERE_CHECKS:
+    true "mistakes" vsphere::mistakes;
+    true "in-tree" vsphere::in_tree;
+    true "two-vcenters" vsphere::two_vcenters;
+}
+
 impl Check {
     /// Why this check does not apply to a subject.
     pub fn gap(&self, subject: &Subject) -> Option<&'static str> {
@@ -74,7 +90,12 @@ impl Check {
 pub async fn run(subject: &Subject) -> bool {
     let chosen = std::env::var("UNMOOR_CHECKS").ok();
     let mut passed = true;
-    for check in CHECKS.iter().filter(|check| {
+    let particular = match subject.cloud.provider() {
+        crate::Provider::Openstack => OPENSTACK_CHECKS,
+        crate::Provider::Vsphere => VSPHERE_CHECKS,
+        _ => &[],
+    };
+    for check in particular.iter().chain(CHECKS).filter(|check| {
         chosen.as_ref().is_none_or(|names| names.split(',').any(|name| name == check.name))
     }) {
         let start = Instant::now();

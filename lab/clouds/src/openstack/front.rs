@@ -37,7 +37,8 @@ impl Platform for Gateway {
     }
 
     async fn answer(&self, request: &Exchange) -> Result<Response> {
-        let (service, rest) = request.path[1..].split_once('/').context("no service in the path")?;
+        let (service, rest) =
+            request.path[1..].split_once('/').context("no service in the path")?;
         ensure!(self.ports.0.contains_key(service), "no service {service}");
         let mut headers = request.headers.clone();
         let token = headers.get("x-auth-token").and_then(|token| token.to_str().ok());
@@ -45,8 +46,14 @@ impl Platform for Gateway {
             // The services remember a good token for minutes, so revoking it would not be enough.
             headers.insert("x-auth-token", "expired".parse()?);
         }
-        let passed = Exchange { method: request.method.clone(), path: String::new(), headers, body: request.body.clone() };
-        let reply = passed.forward(&self.client, &format!("{}/{rest}", self.ports.url(service))).await?;
+        let passed = Exchange {
+            method: request.method.clone(),
+            path: String::new(),
+            headers,
+            body: request.body.clone(),
+        };
+        let reply =
+            passed.forward(&self.client, &format!("{}/{rest}", self.ports.url(service))).await?;
         if let Some(token) = reply.1.get("x-subject-token") {
             lock(&self.tokens).insert(token.to_str()?.to_owned(), true);
         }
@@ -57,9 +64,12 @@ impl Platform for Gateway {
         let (status, message) = match fault {
             Fault::Deny => (StatusCode::FORBIDDEN, "Policy doesn't allow this to be performed."),
             Fault::Throttle => (StatusCode::TOO_MANY_REQUESTS, "Too many requests."),
-            Fault::ServerError | Fault::LoseReply => (StatusCode::SERVICE_UNAVAILABLE, "Try again later."),
+            Fault::ServerError | Fault::LoseReply => {
+                (StatusCode::SERVICE_UNAVAILABLE, "Try again later.")
+            }
         };
-        (status, Json(json!({"fault": {"code": status.as_u16(), "message": message}}))).into_response()
+        (status, Json(json!({"fault": {"code": status.as_u16(), "message": message}})))
+            .into_response()
     }
 }
 
@@ -113,7 +123,8 @@ impl Account {
     pub async fn all(&self, kind: &str) -> Result<Vec<Value>> {
         let mut all: Vec<Value> = Vec::new();
         loop {
-            let marker = all.last().and_then(|last| last["id"].as_str()).map(|id| format!("?marker={id}"));
+            let marker =
+                all.last().and_then(|last| last["id"].as_str()).map(|id| format!("?marker={id}"));
             let page = self.get(&format!("{kind}/detail{}", marker.unwrap_or_default())).await?;
             all.extend(page[kind].as_array().into_iter().flatten().cloned());
             if page[format!("{kind}_links")].is_null() {

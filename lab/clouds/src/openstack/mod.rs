@@ -14,8 +14,10 @@ use serde_json::{Value, json};
 use self::front::{Account, Gateway};
 use self::services::{Ports, Services};
 use crate::server::Server;
-use crate::simulator::{Front, Relay, client, lock, until};
-use crate::{Cloud, FalseProof, Launch, Machine, PowerAction, Setup, Traffic, VendorVolume, VolumeRecord};
+use crate::simulator::{Relay, client, lock, serve, until};
+use crate::{
+    Cloud, FalseProof, Launch, Machine, PowerAction, Setup, Traffic, VendorVolume, VolumeRecord,
+};
 
 type Map = std::collections::BTreeMap<String, String>;
 
@@ -29,7 +31,7 @@ pub(crate) fn install() -> Result<()> {
 
 struct Openstack {
     gateway: Arc<Gateway>,
-    front: Front,
+    front: Server,
     relay: Arc<Relay>,
     member: Account,
     admin: Account,
@@ -43,13 +45,20 @@ pub(crate) async fn start(setup: Setup) -> Result<Arc<dyn Cloud>> {
     let (relay, relay_server) = Relay::start(setup.hardware, setup.delay).await?;
     let (traffic, tokens) = Default::default();
     let gateway = Arc::new(Gateway { traffic, client: client()?, ports: Ports::choose()?, tokens });
-    let [state, ca, config] = ["openstack", "ca.pem", "cloud.conf"].map(|name| setup.dir.join(name));
-    let front = Front::start(gateway.clone(), &ca).await?;
-    let url = format!("https://{}", front.address);
+    let [state, ca, config] =
+        ["openstack", "ca.pem", "cloud.conf"].map(|name| setup.dir.join(name));
+    let front = serve(gateway.clone(), &setup.dir).await?;
+    let url = front.url();
     let services = Services::start(&state, &gateway.ports, &url, &relay_server.url()).await?;
     let admin = Account::sign_in(&gateway, "admin", "admin").await?;
-    for (name, specs) in [("standard", json!({})), ("fast", json!({})), ("multiattach", json!({"multiattach": "<is> True"}))] {
-        admin.call("POST types", json!({"volume_type": {"name": name, "extra_specs": specs}})).await?;
+    for (name, specs) in [
+        ("standard", json!({})),
+        ("fast", json!({})),
+        ("multiattach", json!({"multiattach": "<is> True"})),
+    ] {
+        admin
+            .call("POST types", json!({"volume_type": {"name": name, "extra_specs": specs}}))
+            .await?;
     }
     let text = format!(
         "[Global]\nauth-url = {url}/keystone/v3\nusername = member\npassword = \"member-secret\"\n\
@@ -59,7 +68,16 @@ pub(crate) async fn start(setup: Setup) -> Result<Arc<dyn Cloud>> {
     std::fs::write(&config, text)?;
     let member = Account::sign_in(&gateway, "member", "lab").await?;
     let running = Mutex::new(Some((services, relay_server)));
-    Ok(Arc::new(Openstack { gateway, front, relay, member, admin, running, feigned: Mutex::default(), config }))
+    Ok(Arc::new(Openstack {
+        gateway,
+        front,
+        relay,
+        member,
+        admin,
+        running,
+        feigned: Mutex::default(),
+        config,
+    }))
 }
 
 fn text(value: &Value) -> String {
@@ -86,13 +104,19 @@ impl Openstack {
     }
 
     async fn reach(&self, machine: &str, status: &str) -> Result<()> {
-        until(&format!("{machine} to be {status:?}"), || async { Ok(self.status(machine).await? == status) }).await
+        until(&format!("{machine} to be {status:?}"), || async {
+            Ok(self.status(machine).await? == status)
+        })
+        .await
     }
 
     async fn act(&self, machine: &str, action: &str, status: &str) -> Result<()> {
-        until("its task to end", || async { Ok(!self.status(machine).await?.contains('/')) }).await?;
+        until("its task to end", || async { Ok(!self.status(machine).await?.contains('/')) })
+            .await?;
         if self.status(machine).await? != status {
-            self.member.call(&format!("POST servers/{}/action", self.id(machine)?), json!({action: null})).await?;
+            self.member
+                .call(&format!("POST servers/{}/action", self.id(machine)?), json!({action: null}))
+                .await?;
         }
         self.reach(machine, status).await
     }
@@ -105,18 +129,32 @@ impl Openstack {
     }
 
     async fn set_host_down(&self, down: bool) -> Result<()> {
-        let host = text(&self.admin.get("os-services?binary=nova-compute").await?["services"][0]["id"]);
-        self.admin.call(&format!("PUT os-services/{host}"), json!({"forced_down": down})).await.map(drop)
+        let host =
+            text(&self.admin.get("os-services?binary=nova-compute").await?["services"][0]["id"]);
+        self.admin
+            .call(&format!("PUT os-services/{host}"), json!({"forced_down": down}))
+            .await
+            .map(drop)
     }
 
     async fn volume_reaches(&self, handle: &str, status: &str) -> Result<()> {
-        let probe = || async { Ok(self.member.get(&format!("volumes/{handle}")).await?["volume"]["status"] == status) };
+        let probe = || async {
+            Ok(self.member.get(&format!("volumes/{handle}")).await?["volume"]["status"] == status)
+        };
         until(&format!("volume {handle} to be {status}"), probe).await
     }
 
     async fn volumes_on(&self, machine: &str) -> Result<Vec<String>> {
-        let reply = self.member.get(&format!("servers/{}/os-volume_attachments", self.id(machine)?)).await?;
-        Ok(reply["volumeAttachments"].as_array().into_iter().flatten().map(|on| text(&on["volumeId"])).collect())
+        let reply = self
+            .member
+            .get(&format!("servers/{}/os-volume_attachments", self.id(machine)?))
+            .await?;
+        Ok(reply["volumeAttachments"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .map(|on| text(&on["volumeId"]))
+            .collect())
     }
 }
 
@@ -143,16 +181,26 @@ impl Cloud for Openstack {
         Some(pair("type", "fast"))
     }
 
+    fn gaps(&self) -> &'static [(&'static str, &'static str)] {
+        &[(
+            "thousand-machines",
+            "each real server takes a second; `cargo test` counts on a stand-in",
+        )]
+    }
+
     fn traffic(&self) -> &Traffic {
         &self.gateway.traffic
     }
 
     async fn add_machine(&self, name: &str, _zone: usize) -> Result<Machine> {
         let server = json!({"name": name, "flavorRef": "1", "imageRef": IMAGE, "networks": "none"});
-        let id = text(&self.member.call("POST servers", json!({"server": server})).await?["server"]["id"]);
+        let id = text(
+            &self.member.call("POST servers", json!({"server": server})).await?["server"]["id"],
+        );
         lock(&self.relay.names).insert(id.clone(), name.to_owned());
         self.reach(name, "ACTIVE").await?;
-        let args = ["--provider", "openstack", "--node-id", &id, "--zone", ZONE].map(str::to_owned).into();
+        let args =
+            ["--provider", "openstack", "--node-id", &id, "--zone", ZONE].map(str::to_owned).into();
         Ok(Machine {
             name: name.to_owned(),
             provider_id: format!("openstack:///{id}"),
@@ -196,7 +244,9 @@ impl Cloud for Openstack {
         for handle in attached {
             self.relay.hardware.unplug(machine, &handle).await?;
             let doomed = lock(&self.relay.doomed).contains(&handle);
-            let gone = || async { Ok(!doomed || self.member.get(&format!("volumes/{handle}")).await?.is_null()) };
+            let gone = || async {
+                Ok(!doomed || self.member.get(&format!("volumes/{handle}")).await?.is_null())
+            };
             until("its volume to go with it", gone).await?;
         }
         Ok(())
@@ -204,7 +254,8 @@ impl Cloud for Openstack {
 
     async fn doom_attached_disks(&self, machine: &str) -> Result<()> {
         for handle in self.volumes_on(machine).await? {
-            let request = format!("PUT servers/{}/os-volume_attachments/{handle}", self.id(machine)?);
+            let request =
+                format!("PUT servers/{}/os-volume_attachments/{handle}", self.id(machine)?);
             let change = json!({"volumeId": handle, "delete_on_termination": true});
             self.member.call(&request, json!({"volumeAttachment": change})).await?;
             lock(&self.relay.doomed).insert(handle);
@@ -237,6 +288,7 @@ impl Cloud for Openstack {
                 self.act(machine, "os-start", "ACTIVE").await?;
                 lock(&self.relay.cut_off).remove(machine);
             }
+            Some("host-down") => self.set_host_down(false).await?,
             Some("paused") => self.act(machine, "unpause", "ACTIVE").await?,
             Some(_) => self.act(machine, "resume", "ACTIVE").await?,
             None => {}
@@ -253,6 +305,7 @@ impl Cloud for Openstack {
                 self.set_host_down(true).await?;
                 self.act(machine, "os-stop", "ACTIVE/powering-off").await
             }
+            "host-down" => self.set_host_down(true).await,
             "paused" => self.act(machine, "pause", "PAUSED").await,
             "suspended" => self.act(machine, "suspend", "SUSPENDED").await,
             _ => bail!("no state {state}"),
@@ -262,7 +315,9 @@ impl Cloud for Openstack {
     async fn create_vendor_volume(&self, name: &str, bytes: u64) -> Result<VendorVolume> {
         let metadata = pair("cinder.csi.openstack.org/cluster", "kubernetes");
         let volume = json!({"name": name, "size": bytes.div_ceil(1 << 30), "metadata": metadata});
-        let handle = text(&self.member.call("POST volumes", json!({"volume": volume})).await?["volume"]["id"]);
+        let handle = text(
+            &self.member.call("POST volumes", json!({"volume": volume})).await?["volume"]["id"],
+        );
         self.volume_reaches(&handle, "available").await?;
         Ok(VendorVolume {
             in_tree_handle: Some(handle.clone()),
@@ -275,7 +330,8 @@ impl Cloud for Openstack {
 
     async fn attach_as_vendor(&self, handle: &str, machine: &str) -> Result<Map> {
         let request = format!("POST servers/{}/os-volume_attachments", self.id(machine)?);
-        let reply = self.member.call(&request, json!({"volumeAttachment": {"volumeId": handle}})).await?;
+        let reply =
+            self.member.call(&request, json!({"volumeAttachment": {"volumeId": handle}})).await?;
         self.volume_reaches(handle, "in-use").await?;
         Ok(pair("DevicePath", &text(&reply["volumeAttachment"]["device"])))
     }
@@ -289,14 +345,22 @@ impl Cloud for Openstack {
                 handle: text(&volume["id"]),
                 disk: text(&volume["id"]),
                 bytes: volume["size"].as_u64().unwrap_or_default() << 30,
-                attached_to: attachments.filter_map(|on| names.get(&text(&on["server_id"])).cloned()).collect(),
+                attached_to: attachments
+                    .filter_map(|on| names.get(&text(&on["server_id"])).cloned())
+                    .collect(),
             }
         };
         Ok(all.iter().map(record).collect())
     }
 
     async fn snapshots(&self) -> Result<Vec<String>> {
-        Ok(self.member.all("snapshots").await?.iter().map(|snapshot| text(&snapshot["id"])).collect())
+        Ok(self
+            .member
+            .all("snapshots")
+            .await?
+            .iter()
+            .map(|snapshot| text(&snapshot["id"]))
+            .collect())
     }
 
     async fn expire_sessions(&self) -> Result<()> {

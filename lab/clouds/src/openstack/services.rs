@@ -9,11 +9,18 @@ use std::time::Duration;
 use anyhow::Result;
 use lab_tools::run;
 
-use crate::simulator::{Process, free_port};
+use crate::server::free_port;
+use crate::simulator::Process;
 
 /// The first flag leaves each module to be compiled if it is ever imported.
-const REQUIREMENTS: [&str; 6] =
-    ["--no-compile", "keystone==30.0.0", "cinder==29.0.0", "nova==34.0.0", "openstack-placement==16.0.0", "pymysql"];
+const REQUIREMENTS: [&str; 6] = [
+    "--no-compile",
+    "keystone==30.0.0",
+    "cinder==29.0.0",
+    "nova==34.0.0",
+    "openstack-placement==16.0.0",
+    "pymysql",
+];
 const SETTINGS: &str = include_str!("services/services.conf");
 const ACCOUNTS: &str = include_str!("services/accounts.py");
 const SCRIPTS: [(&str, &str); 7] = [
@@ -70,7 +77,9 @@ impl Site {
             .replace("{socket}", &site.socket().to_string_lossy())
             .replace("{neighbours}", &ports.url("neighbours"));
         for project in PROJECTS {
-            let own = settings.replace("{project}", project).replace("{cache}", &(project == "keystone").to_string());
+            let own = settings
+                .replace("{project}", project)
+                .replace("{cache}", &(project == "keystone").to_string());
             fs::write(state.join(format!("{project}.conf")), own)?;
         }
         for (name, text) in SCRIPTS {
@@ -86,26 +95,51 @@ impl Site {
     fn database(&self) -> Result<Process> {
         let mut command = Process::command(self.mariadb.join("usr/sbin/mariadbd"));
         command.env("LD_LIBRARY_PATH", lab_tools::library_path(&self.mariadb)).arg("--no-defaults");
-        for (flag, path) in [("basedir", self.mariadb.join("usr")), ("datadir", self.state.join("db")), ("socket", self.socket())] {
+        for (flag, path) in [
+            ("basedir", self.mariadb.join("usr")),
+            ("datadir", self.state.join("db")),
+            ("socket", self.socket()),
+        ] {
             command.arg(format!("--{flag}={}", path.display()));
         }
-        command.args(["--skip-networking", "--skip-grant-tables", "--user=root", "--character-set-server=utf8"]);
+        command.args([
+            "--skip-networking",
+            "--skip-grant-tables",
+            "--user=root",
+            "--character-set-server=utf8",
+        ]);
         // Small and quick to copy; nothing here has to survive a crash.
-        command.args(["--innodb-log-file-size=8M", "--innodb-file-per-table=0", "--innodb-use-native-aio=0"]);
-        command.args(["--innodb-flush-log-at-trx-commit=0", "--debug-no-sync", "--max-connections=500"]);
+        command.args([
+            "--innodb-log-file-size=8M",
+            "--innodb-file-per-table=0",
+            "--innodb-use-native-aio=0",
+        ]);
+        command.args([
+            "--innodb-flush-log-at-trx-commit=0",
+            "--debug-no-sync",
+            "--max-connections=500",
+        ]);
         Process::start(&mut command, self.state.join("db.log"))
     }
 
     fn command(&self, program: &str) -> Command {
         let mut command = Process::command(self.bin.join(program));
-        command.current_dir(&self.state).env("LAB_STATE", &self.state).env("LAB_DATABASE", self.socket());
-        command.envs([("OS_NOVA_DISABLE_EVENTLET_PATCHING", "1"), ("OS_CINDER_DISABLE_EVENTLET_PATCHING", "1"), ("no_proxy", "*")]);
+        command
+            .current_dir(&self.state)
+            .env("LAB_STATE", &self.state)
+            .env("LAB_DATABASE", self.socket());
+        command.envs([
+            ("OS_NOVA_DISABLE_EVENTLET_PATCHING", "1"),
+            ("OS_CINDER_DISABLE_EVENTLET_PATCHING", "1"),
+            ("no_proxy", "*"),
+        ]);
         command
     }
 
     fn manage(&self, project: &str, arguments: &str) -> Result<()> {
         let mut command = self.command(&format!("{project}-manage"));
-        run(command.args(["--config-file", &format!("{project}.conf")]).args(arguments.split(' '))).map(drop)
+        run(command.args(["--config-file", &format!("{project}.conf")]).args(arguments.split(' ')))
+            .map(drop)
     }
 }
 
@@ -125,9 +159,14 @@ pub fn pristine() -> Result<PathBuf> {
         site.manage("cinder", "db sync")?;
         site.manage("nova", "api_db sync")?;
         // Nova fills these templates from its settings, so the socket may move.
-        let cell = |name| format!("--database_connection {{scheme}}://{{username}}@{{hostname}}/{name}?{{query}}");
+        let cell = |name| {
+            format!("--database_connection {{scheme}}://{{username}}@{{hostname}}/{name}?{{query}}")
+        };
         site.manage("nova", &format!("cell_v2 map_cell0 {}", cell("nova_cell0")))?;
-        site.manage("nova", &format!("cell_v2 create_cell --transport-url fake:/ {}", cell("nova")))?;
+        site.manage(
+            "nova",
+            &format!("cell_v2 create_cell --transport-url fake:/ {}", cell("nova")),
+        )?;
         site.manage("nova", "db sync")?;
         database.stop_gently()
     })
@@ -150,8 +189,12 @@ impl Services {
         let mut processes = Vec::new();
         for name in names {
             let mut command = site.command("python");
-            command.arg(format!("{name}.py")).envs([("LAB_FRONT", front), ("LAB_HARDWARE", hardware)]);
-            command.envs(ports.0.iter().map(|(name, port)| (format!("LAB_PORT_{}", name.to_uppercase()), port.to_string())));
+            command
+                .arg(format!("{name}.py"))
+                .envs([("LAB_FRONT", front), ("LAB_HARDWARE", hardware)]);
+            command.envs(ports.0.iter().map(|(name, port)| {
+                (format!("LAB_PORT_{}", name.to_uppercase()), port.to_string())
+            }));
             processes.push(Process::start(&mut command, state.join(format!("{name}.log")))?);
         }
         for (name, process) in names.iter().zip(&mut processes) {

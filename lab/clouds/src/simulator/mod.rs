@@ -5,8 +5,8 @@ mod front;
 mod process;
 mod relay;
 
-pub use front::{Exchange, Front, Platform, client};
-pub use process::{Process, free_port, until};
+pub use front::{Exchange, Platform, client, serve};
+pub use process::{Process, until};
 pub use relay::Relay;
 
 pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

@@ -2,7 +2,6 @@
 
 use std::ffi::OsStr;
 use std::fs::File;
-use std::net::{Ipv4Addr, TcpListener};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
@@ -36,7 +35,11 @@ impl Process {
         if let Some(status) = self.child.try_wait()? {
             let log = std::fs::read_to_string(&self.log).unwrap_or_default();
             let lines: Vec<_> = log.lines().collect();
-            bail!("{} ended with {status}:\n{}", self.log.display(), lines[lines.len().saturating_sub(25)..].join("\n"));
+            bail!(
+                "{} ended with {status}:\n{}",
+                self.log.display(),
+                lines[lines.len().saturating_sub(25)..].join("\n")
+            );
         }
         Ok(sign.exists())
     }
@@ -63,11 +66,10 @@ impl Drop for Process {
     }
 }
 
-pub fn free_port() -> Result<u16> {
-    Ok(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port())
-}
-
-pub async fn until<F: Future<Output = Result<bool>>>(what: &str, probe: impl Fn() -> F) -> Result<()> {
+pub async fn until<F: Future<Output = Result<bool>>>(
+    what: &str,
+    probe: impl Fn() -> F,
+) -> Result<()> {
     let start = Instant::now();
     while !probe().await? {
         anyhow::ensure!(start.elapsed() < PATIENCE, "still waiting for {what} after {PATIENCE:?}");

@@ -41,18 +41,26 @@ pub struct Relay {
 }
 
 impl Relay {
-    pub async fn start(hardware: Arc<dyn Hardware>, delay: Duration) -> Result<(Arc<Self>, Server)> {
+    pub async fn start(
+        hardware: Arc<dyn Hardware>,
+        delay: Duration,
+    ) -> Result<(Arc<Self>, Server)> {
         let (names, cut_off, doomed) = Default::default();
         let relay = Arc::new(Self { hardware, delay, names, cut_off, doomed });
         let serving = relay.clone();
         let take = |Json(order)| async move {
             let done = serving.carry_out(order).await;
-            done.map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, eprintln!("hardware: {error:#}")))
+            done.map_err(|error| {
+                (StatusCode::INTERNAL_SERVER_ERROR, eprintln!("hardware: {error:#}"))
+            })
         };
         Ok((relay, Server::start(Router::new().route("/", post(take))).await?))
     }
 
-    async fn carry_out(&self, Order { action, machine, disk, source, bytes, wwn }: Order) -> Result<()> {
+    async fn carry_out(
+        &self,
+        Order { action, machine, disk, source, bytes, wwn }: Order,
+    ) -> Result<()> {
         let machine = lock(&self.names).get(&machine).cloned().unwrap_or(machine);
         let is_cut_off = || lock(&self.cut_off).contains(&machine);
         let doomed = lock(&self.doomed).contains(&disk);

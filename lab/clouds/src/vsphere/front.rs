@@ -30,8 +30,10 @@ fn envelope(body: &str) -> String {
 /// The called method's name, and the text of its first element named `argument`.
 fn read(request: &Exchange, argument: &str) -> Option<(String, Option<String>)> {
     let document = roxmltree::Document::parse(std::str::from_utf8(&request.body).ok()?).ok()?;
-    let call = document.descendants().find(|node| node.has_tag_name("Body"))?.first_element_child()?;
-    let value = call.descendants().find(|node| node.has_tag_name(argument)).and_then(|node| node.text());
+    let call =
+        document.descendants().find(|node| node.has_tag_name("Body"))?.first_element_child()?;
+    let value =
+        call.descendants().find(|node| node.has_tag_name(argument)).and_then(|node| node.text());
     Some((call.tag_name().name().to_owned(), value.map(str::to_owned)))
 }
 
@@ -45,7 +47,10 @@ impl VCenter {
             lock(&self.pages).insert(id, (rest, size));
         }
         let objects = objects.concat();
-        envelope(&format!(r#"<Response xmlns="urn:vim25"><returnval>{token}{objects}</returnval></Response>"#)).into_response()
+        envelope(&format!(
+            r#"<Response xmlns="urn:vim25"><returnval>{token}{objects}</returnval></Response>"#
+        ))
+        .into_response()
     }
 }
 
@@ -56,9 +61,12 @@ impl Platform for VCenter {
     }
 
     fn operation(&self, request: &Exchange) -> (String, bool) {
-        let method = read(request, "").map_or_else(|| "ServiceVersions".to_owned(), |(method, _)| method);
+        let method =
+            read(request, "").map_or_else(|| "ServiceVersions".to_owned(), |(method, _)| method);
         let in_cns = method.starts_with("Cns") && !method.starts_with("CnsQuery");
-        let mutates = in_cns || method.ends_with("_Task") || ["ShutdownGuest", "RegisterDisk"].contains(&&*method);
+        let mutates = in_cns
+            || method.ends_with("_Task")
+            || ["ShutdownGuest", "RegisterDisk"].contains(&&*method);
         (method, mutates)
     }
 
@@ -72,15 +80,24 @@ impl Platform for VCenter {
             let (objects, size) = lock(&self.pages).remove(&token).context("a token works once")?;
             return Ok(self.page(objects, size));
         }
-        let passed = Exchange { method: request.method.clone(), path: String::new(), headers, body: request.body.clone() };
-        let (status, headers, body) = passed.forward(&self.client, &format!("{}{}", self.simulator, request.path)).await?;
-        if let Some(cookie) = headers.get(header::SET_COOKIE).and_then(|set| set.to_str().ok()?.split(';').next()) {
+        let passed = Exchange {
+            method: request.method.clone(),
+            path: String::new(),
+            headers,
+            body: request.body.clone(),
+        };
+        let (status, headers, body) =
+            passed.forward(&self.client, &format!("{}{}", self.simulator, request.path)).await?;
+        if let Some(cookie) =
+            headers.get(header::SET_COOKIE).and_then(|set| set.to_str().ok()?.split(';').next())
+        {
             lock(&self.sessions).insert(cookie.to_owned(), true);
         }
         if let Some((_, Some(size))) = read(request, "maxObjects").filter(|_| status.is_success()) {
             let document = roxmltree::Document::parse(&body)?;
             let objects = document.descendants().filter(|node| node.has_tag_name("objects"));
-            return Ok(self.page(objects.map(|node| body[node.range()].to_owned()).collect(), size.parse()?));
+            return Ok(self
+                .page(objects.map(|node| body[node.range()].to_owned()).collect(), size.parse()?));
         }
         Ok((status, headers, body).into_response())
     }
@@ -90,7 +107,9 @@ impl Platform for VCenter {
         match fault {
             Fault::Deny => (StatusCode::INTERNAL_SERVER_ERROR, envelope(denial)).into_response(),
             Fault::Throttle => StatusCode::TOO_MANY_REQUESTS.into_response(),
-            Fault::ServerError | Fault::LoseReply => StatusCode::SERVICE_UNAVAILABLE.into_response(),
+            Fault::ServerError | Fault::LoseReply => {
+                StatusCode::SERVICE_UNAVAILABLE.into_response()
+            }
         }
     }
 }

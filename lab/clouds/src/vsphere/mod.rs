@@ -3,7 +3,6 @@
 mod front;
 
 use std::path::PathBuf;
-use std::process::Command;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -14,8 +13,10 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::server::Server;
-use crate::simulator::{Front, Process, Relay, client, lock};
-use crate::{Cloud, FalseProof, Launch, Machine, PowerAction, Setup, Traffic, VendorVolume, VolumeRecord};
+use crate::simulator::{Process, Relay, client, lock, serve};
+use crate::{
+    Cloud, FalseProof, Launch, Machine, PowerAction, Setup, Traffic, VendorVolume, VolumeRecord,
+};
 
 type Map = std::collections::BTreeMap<String, String>;
 
@@ -29,26 +30,18 @@ const SOURCES: [(&str, &str); 6] = [
     ("lab.go", include_str!("vcsim/lab.go")),
 ];
 
-/// One of Debian's Go tools, such as `go` or `gofmt`, set up to find govmomi.
-pub fn go_tool(name: &str) -> Result<Command> {
-    let packages = ["golang-go", "golang-github-vmware-govmomi-dev", "golang-github-google-uuid-dev"];
-    let root = lab_tools::debian_unpacked("govmomi", &packages)?;
-    // Where the machine has Go already, only the link to it was unpacked.
-    let unpacked = root.join("usr/lib/go/bin").join(name);
-    let mut command = Command::new(if unpacked.exists() { unpacked } else { format!("/usr/bin/{name}").into() });
-    command.env("GOPATH", root.join("usr/share/gocode")).env("GOCACHE", lab_tools::cache_dir()?.join("go-build"));
-    command.envs([("GO111MODULE", "off"), ("CGO_ENABLED", "0")]);
-    command.env_remove("GOROOT");
-    Ok(command)
-}
-
 fn program() -> Result<PathBuf> {
     let built = lab_tools::cached("vcsim", &SOURCES.map(|(_, text)| text).concat(), |dir| {
         for (name, text) in SOURCES {
             std::fs::write(dir.join(name), text)?;
         }
         // Optimising govmomi's generated types takes minutes and gains nothing here.
-        lab_tools::run(go_tool("go")?.args(["build", "-gcflags=all=-N -l", "-o", "vcsim"]).current_dir(dir)).map(drop)
+        lab_tools::run(
+            lab_tools::go_tool("go")?
+                .args(["build", "-gcflags=all=-N -l", "-o", "vcsim"])
+                .current_dir(dir),
+        )
+        .map(drop)
     });
     Ok(built?.join("vcsim"))
 }
@@ -59,7 +52,7 @@ pub(crate) fn install() -> Result<()> {
 
 struct Vsphere {
     vcenter: Arc<front::VCenter>,
-    front: Front,
+    front: Server,
     relay: Arc<Relay>,
     running: Mutex<Option<(Process, Server)>>,
     config: PathBuf,
@@ -68,9 +61,12 @@ struct Vsphere {
 pub(crate) async fn start(setup: Setup) -> Result<Arc<dyn Cloud>> {
     let program = tokio::task::spawn_blocking(program).await??;
     let (relay, relay_server) = Relay::start(setup.hardware, Duration::ZERO).await?;
-    let [address, ca, config] = ["vcsim.address", "ca.pem", "csi-vsphere.conf"].map(|name| setup.dir.join(name));
+    let [address, ca, config] =
+        ["vcsim.address", "ca.pem", "csi-vsphere.conf"].map(|name| setup.dir.join(name));
     let mut command = Process::command(program);
-    command.args(["-hardware", &relay_server.url(), "-password", PASSWORD, "-address-file"]).arg(&address);
+    command
+        .args(["-hardware", &relay_server.url(), "-password", PASSWORD, "-address-file"])
+        .arg(&address);
     command.arg(format!("-delay={}ms", setup.delay.as_millis())).env("TMPDIR", &setup.dir);
     let mut process = Process::start(&mut command, setup.dir.join("vcsim.log"))?;
     process.wait_for(&address).await?;
@@ -81,14 +77,20 @@ pub(crate) async fn start(setup: Setup) -> Result<Arc<dyn Cloud>> {
         sessions: Mutex::default(),
         pages: Mutex::default(),
     });
-    let front = Front::start(vcenter.clone(), &ca).await?;
+    let front = serve(vcenter.clone(), &setup.dir).await?;
     let (port, ca) = (front.address.port(), ca.display());
     let text = format!(
         "[Global]\ncluster-id = \"lab\"\n\n[VirtualCenter \"127.0.0.1\"]\nuser = \"k8s@vsphere.local\"\n\
          password = \"{PASSWORD}\"\nport = \"{port}\"\ndatacenters = \"DC0\"\nca-file = \"{ca}\"\n"
     );
     std::fs::write(&config, text)?;
-    Ok(Arc::new(Vsphere { vcenter, front, relay, running: Mutex::new(Some((process, relay_server))), config }))
+    Ok(Arc::new(Vsphere {
+        vcenter,
+        front,
+        relay,
+        running: Mutex::new(Some((process, relay_server))),
+        config,
+    }))
 }
 
 #[derive(Deserialize)]
@@ -206,31 +208,46 @@ impl Cloud for Vsphere {
 
     async fn create_vendor_volume(&self, name: &str, bytes: u64) -> Result<VendorVolume> {
         Ok(VendorVolume {
-            handle: self.ask(json!({"action": "vendor-volume", "name": name, "bytes": bytes})).await?,
+            handle: self
+                .ask(json!({"action": "vendor-volume", "name": name, "bytes": bytes}))
+                .await?,
             attributes: map(&[BLOCK_VOLUME]),
-            class_parameters: map(&[("StoragePolicyName", "vSAN Default Storage Policy"), ("fstype", "ext4")]),
+            class_parameters: map(&[
+                ("StoragePolicyName", "vSAN Default Storage Policy"),
+                ("fstype", "ext4"),
+            ]),
             ..VendorVolume::default()
         })
     }
 
     async fn create_in_tree_volume(&self, name: &str, bytes: u64) -> Result<Option<VendorVolume>> {
-        let handle: String = self.ask(json!({"action": "in-tree-volume", "name": name, "bytes": bytes})).await?;
+        let handle: String =
+            self.ask(json!({"action": "in-tree-volume", "name": name, "bytes": bytes})).await?;
         Ok(Some(VendorVolume {
             in_tree_handle: Some(handle.clone()),
             attributes: map(&[("initialvolumefilepath", &handle)]),
-            class_parameters: map(&[("csimigration", "true"), ("diskformat-migrationparam", "thin")]),
+            class_parameters: map(&[
+                ("csimigration", "true"),
+                ("diskformat-migrationparam", "thin"),
+            ]),
             handle,
             ..VendorVolume::default()
         }))
     }
 
     async fn attach_as_vendor(&self, handle: &str, machine: &str) -> Result<Map> {
-        let uuid: String = self.ask(json!({"action": "attach", "handle": handle, "machine": machine})).await?;
+        let uuid: String =
+            self.ask(json!({"action": "attach", "handle": handle, "machine": machine})).await?;
         Ok(map(&[BLOCK_VOLUME, ("diskUUID", &uuid)]))
     }
 
     async fn volumes(&self) -> Result<Vec<VolumeRecord>> {
-        let record = |d: Disk| VolumeRecord { handle: d.handle, disk: d.disk, bytes: d.bytes, attached_to: d.holders };
+        let record = |d: Disk| VolumeRecord {
+            handle: d.handle,
+            disk: d.disk,
+            bytes: d.bytes,
+            attached_to: d.holders,
+        };
         Ok(self.disks().await?.into_iter().map(record).collect())
     }
 

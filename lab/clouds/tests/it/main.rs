@@ -2,4 +2,6 @@
 #![allow(clippy::unwrap_used)]
 
 mod aws;
+mod openstack;
 mod tls;
+mod vsphere;

@@ -1,4 +1,5 @@
 # mypy: disable-error-code="import-not-found,import-untyped", allow-subclassing-any
+# ruff: noqa: E402, I001, RUF100
 """Nova's API, conductor, scheduler and one compute host, in one process."""
 
 import json
@@ -14,11 +15,11 @@ from nova import monkey_patch
 
 monkey_patch.patch()
 
-from nova import context, objects, service  # noqa: E402
-from nova.api.openstack import wsgi_app  # noqa: E402
-from nova.compute import power_state, rpcapi  # noqa: E402
-from nova.objects import host_mapping  # noqa: E402
-from nova.virt import event, fake  # noqa: E402
+from nova import context, objects, service
+from nova.api.openstack import wsgi_app
+from nova.compute import power_state, rpcapi
+from nova.objects import host_mapping
+from nova.virt import event, fake
 
 IMAGE = {
     "name": "lab",
@@ -46,10 +47,14 @@ class Hypervisor(fake.FakeDriver):
         common.hardware("cut", machine=instance.uuid)
         super().destroy(ctx, instance, *args, **kwargs)
 
-    def attach_volume(self, _: Any, to: Any, instance: Any, *__: Any, **_k: Any) -> None:
+    def attach_volume(
+        self, _: Any, to: Any, instance: Any, *__: Any, **_k: Any
+    ) -> None:
         common.hardware("plug", machine=instance.uuid, disk=to["serial"])
 
-    def detach_volume(self, _: Any, to: Any, instance: Any, *__: Any, **_k: Any) -> None:
+    def detach_volume(
+        self, _: Any, to: Any, instance: Any, *__: Any, **_k: Any
+    ) -> None:
         common.hardware("unplug", machine=instance.uuid, disk=to["serial"])
 
     def guest_stopped(self, machine: str) -> None:
@@ -97,6 +102,8 @@ host.start()
 admin = context.get_admin_context()
 host_mapping.discover_hosts(admin)
 service.Service.create(binary="nova-scheduler", topic="scheduler").start()
-objects.Flavor(admin, name="lab", flavorid="1", memory_mb=64, vcpus=1).create()
+objects.Flavor(
+    admin, name="lab", flavorid="1", memory_mb=64, vcpus=1, root_gb=1
+).create()
 common.serve("nova", api)
 common.stay("compute")

@@ -1,4 +1,5 @@
 # mypy: disable-error-code="import-not-found,import-untyped"
+# ruff: noqa: E402, I001, RUF100
 """Cinder's API, scheduler and volume service, in one process."""
 
 import sys
@@ -8,8 +9,8 @@ from cinder import monkey_patch
 
 monkey_patch.patch()
 
-from cinder import service  # noqa: E402
-from cinder.wsgi import wsgi  # noqa: E402
+from cinder import service
+from cinder.wsgi import wsgi
 
 sys.argv[1:] = common.config_args("cinder")
 app = wsgi.initialize_application()

@@ -25,7 +25,8 @@ pub async fn run(run: Run) -> Result<Verdict> {
 async fn adopt(lab: &Lab) -> Result<()> {
     let (first, second) = (lab.node("node-1")?, lab.node("node-2")?);
     let modern = lab.cloud.create_vendor_volume("pvc-modern", GIB).await?;
-    let vendor = |node: &Node| lab_rig::vendor_driver(&lab.driver, &node.machine.node_id, &modern.topology);
+    let vendor =
+        |node: &Node| lab_rig::vendor_driver(&lab.driver, &node.machine.node_id, &modern.topology);
     let class = json!({"apiVersion": "storage.k8s.io/v1", "kind": "StorageClass",
         "metadata": {"name": CLASS}, "provisioner": lab.driver, "parameters": modern.class_parameters,
         "volumeBindingMode": "WaitForFirstConsumer"});
@@ -57,7 +58,9 @@ async fn adopt(lab: &Lab) -> Result<()> {
     }
     ensure!(first.mounts().await? == mounts, "taking over changed the mounts");
 
-    lab.note("new pods on the same node get the inherited volumes; the vendor's class gives a new one");
+    lab.note(
+        "new pods on the same node get the inherited volumes; the vendor's class gives a new one",
+    );
     let fresh = Spec { class: CLASS.to_owned(), ..Spec::new("fresh").on(&first.name) };
     let (_, fresh) = tokio::try_join!(restart(&workloads, &first), lab.run_workload(fresh))?;
     workloads.push(fresh);
@@ -137,22 +140,36 @@ async fn in_tree(lab: &Lab) -> Result<Option<(VendorVolume, Value)>> {
 }
 
 /// Makes the objects that the vendor's driver and its sidecars leave for a volume attached to `node`.
-async fn inherit(lab: &Lab, name: &str, volume: &VendorVolume, mut spec: Value, node: &Node) -> Result<Spec> {
+async fn inherit(
+    lab: &Lab,
+    name: &str,
+    volume: &VendorVolume,
+    mut spec: Value,
+    node: &Node,
+) -> Result<Spec> {
     let (driver, workload) = (&lab.driver, Spec::new(name).on(&node.name));
     let owner = if spec["csi"].is_object() { "provisioned-by" } else { "migrated-to" };
     let mut annotations = BTreeMap::from([(format!("pv.kubernetes.io/{owner}"), driver.as_str())]);
-    let plugin = [("awsElasticBlockStore", "kubernetes.io/aws-ebs"), ("cinder", "kubernetes.io/cinder"), ("vsphereVolume", "kubernetes.io/vsphere-volume")];
+    let plugin = [
+        ("awsElasticBlockStore", "kubernetes.io/aws-ebs"),
+        ("cinder", "kubernetes.io/cinder"),
+        ("vsphereVolume", "kubernetes.io/vsphere-volume"),
+    ];
     if let Some((_, plugin)) = plugin.iter().find(|(kind, _)| spec[kind].is_object()) {
         annotations.insert("pv.kubernetes.io/provisioned-by".to_owned(), plugin);
     }
     let finalizer = format!("external-attacher/{}", driver.replace('.', "-"));
-    let (size, modes, pv) = (json!({"storage": "1Gi"}), json!(["ReadWriteOnce"]), format!("pvc-{name}"));
+    let (size, modes, pv) =
+        (json!({"storage": "1Gi"}), json!(["ReadWriteOnce"]), format!("pvc-{name}"));
     spec["capacity"] = size.clone();
     spec["accessModes"] = modes.clone();
     spec["storageClassName"] = CLASS.into();
     spec["persistentVolumeReclaimPolicy"] = "Delete".into();
     if !volume.topology.is_empty() {
-        let terms = volume.topology.iter().map(|(key, value)| json!({"key": key, "operator": "In", "values": [value]}));
+        let terms = volume
+            .topology
+            .iter()
+            .map(|(key, value)| json!({"key": key, "operator": "In", "values": [value]}));
         spec["nodeAffinity"] = json!({"required": {"nodeSelectorTerms": [{"matchExpressions": Vec::from_iter(terms)}]}});
     }
     let metadata = json!({"name": pv, "annotations": annotations, "finalizers": [finalizer]});
@@ -164,7 +181,8 @@ async fn inherit(lab: &Lab, name: &str, volume: &VendorVolume, mut spec: Value, 
     let attachment = format!("csi-{}", sha256(&format!("{}{driver}{}", volume.handle, node.name)));
     let metadata = json!({"name": attachment, "finalizers": [finalizer],
         "annotations": {"csi.alpha.kubernetes.io/node-id": node.machine.node_id}});
-    let spec = json!({"attacher": driver, "nodeName": node.name, "source": {"persistentVolumeName": pv}});
+    let spec =
+        json!({"attacher": driver, "nodeName": node.name, "source": {"persistentVolumeName": pv}});
     lab.api.post(ATTACHMENTS, &json!({"metadata": metadata, "spec": spec})).await?;
     let status = json!({"status": {"attached": true, "attachmentMetadata": context}});
     lab.api.patch(&format!("{ATTACHMENTS}/{attachment}/status"), &status).await?;

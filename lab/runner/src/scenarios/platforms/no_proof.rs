@@ -60,7 +60,10 @@ async fn silence(lab: &Lab, workload: &Workload<'_>, word: &str) -> Result<()> {
     ensure!(workload.writes().await?.node == VICTIM, "the pod has moved");
 
     node.api.heal();
-    eventually("the Fence to be cancelled", patience, async || Ok(open_fence(lab).await?.is_none())).await?;
+    eventually("the Fence to be cancelled", patience, async || {
+        Ok(open_fence(lab).await?.is_none())
+    })
+    .await?;
     lab.ready(VICTIM).await
 }
 
