@@ -42,7 +42,8 @@ async fn open_fence(lab: &Lab) -> Result<Option<Value>> {
 async fn silence(lab: &Lab, workload: &Workload<'_>, word: &str) -> Result<()> {
     let (node, patience) = (lab.node(VICTIM)?, lab.config.patience);
     node.api.cut();
-    let fence = until(&format!("a Fence that waits and says {word:?}"), patience, || async {
+    let what = format!("a Fence that waits and says {word:?}");
+    let fence = until(&what, patience, || async {
         ensure!(untouched(lab, workload).await?, "something was forced");
         let explains = |fence: &Value| {
             let waiting = &fence["status"]["waiting"];
