@@ -1,6 +1,7 @@
 //! Finds a volume's disk by what the kernel shows in /sys/block. udev is not asked: its records can lag or be missing.
 
 use std::collections::HashMap;
+use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
@@ -203,8 +204,11 @@ fn scsi_serial(page: &[u8]) -> Option<String> {
     Some(String::from_utf8_lossy(rest.get(..u16::from_be_bytes([high, low]).into())?).into_owned())
 }
 
+/// sysfs gives an attribute whole, in one read of at most a page.
 fn text(file: &Path) -> Option<String> {
-    std::fs::read_to_string(file).ok()
+    let mut page = [0; 4096];
+    let length = std::fs::File::open(file).ok()?.read(&mut page).ok()?;
+    Some(String::from_utf8_lossy(&page[..length]).into_owned())
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -77,6 +77,11 @@ pub trait NodeProfile: Send + Sync {
         NewDisk::Zeros
     }
 
+    /// False where the vendor's driver may take the volume back and would never unmount a staging folder.
+    fn keeps_staging_mount(&self) -> bool {
+        true
+    }
+
     /// Where a disk is the node's own to plug in, does so, and says whether it did. This one blocks.
     fn plug(&self, _volume: &str, _publish_context: &Map) -> Result<bool> {
         Ok(false)

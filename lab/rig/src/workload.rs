@@ -163,7 +163,8 @@ impl Lab {
                 json!([{"weight": 100, "preference": {"matchExpressions": [there]}}]);
         }
         if !spec.among.is_empty() {
-            let those = json!({"key": "kubernetes.io/hostname", "operator": "In", "values": spec.among});
+            let those =
+                json!({"key": "kubernetes.io/hostname", "operator": "In", "values": spec.among});
             pod["spec"]["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"] =
                 json!({"nodeSelectorTerms": [{"matchExpressions": [those]}]});
         }

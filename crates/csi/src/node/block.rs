@@ -20,7 +20,9 @@ pub(super) fn publish(device: &Device, target: &Place, read_only: bool) -> Resul
         if mount.kind != Kind::BlockDevice || viewed.unwrap_or(mount.device) != device.number() {
             return Err(Status::already_exists(something_else(target, &mount, device)).into());
         }
-        return Ok(same_access(target, viewed.is_some(), read_only)?);
+        // Another driver's idea of read-only is a read-only bind, which is taken over as it is.
+        let is_read_only = viewed.is_some() || mount.restrictions()?.read_only();
+        return Ok(same_access(target, is_read_only, read_only)?);
     }
     target.make_file()?;
     if !read_only {

@@ -80,6 +80,9 @@ fn mount(
     {
         tracing::warn!(volume, %error, "the filesystem stays smaller than its disk");
     }
+    if !host.profile.keeps_staging_mount() {
+        place.unmount_all()?;
+    }
     Ok(())
 }
 

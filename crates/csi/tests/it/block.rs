@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::io::Write;
 
+use rustix::mount::{MountFlags, mount_bind, mount_remount};
 use tonic::Code;
 
 use crate::support::*;
@@ -45,6 +46,18 @@ fn a_raw_volume_is_handed_over_as_it_is_and_a_reader_cannot_write() {
         assert!(!reader.exists() && !writer.exists());
         wait_until("the view is gone", || driver.sandbox.loop_devices().len() == 1);
     }
+}
+
+#[test]
+fn another_drivers_read_only_bind_is_taken_over() {
+    let driver = Driver::start();
+    let volume = driver.volume("a", MIB, block());
+    let target = volume.target("pod");
+    File::create(&target).unwrap();
+    mount_bind(&volume.device, &target).unwrap();
+    mount_remount(&target, MountFlags::BIND | MountFlags::RDONLY, "").unwrap();
+    volume.publish(&target, true).and_then(|()| volume.unpublish(&target)).unwrap();
+    assert!(!target.exists());
 }
 
 #[test]
