@@ -224,7 +224,7 @@ impl Worker {
                 component: "unmoor-guard",
                 host: None,
                 subject: subject.clone(),
-                warning: fence.is_open() && reason != "Moved",
+                warning: fence.is_open() && !matches!(reason.as_str(), "Moved" | "Unhook"),
                 reason: reason.clone(),
                 message: message.clone(),
             }));

@@ -102,6 +102,13 @@ impl<'a> Planner<'a> {
         };
         if is_empty {
             self.require_fresh(testimony)?;
+            if self.status.timeline.iter().all(|entry| entry.reason != "Unhook") {
+                self.declare_moved();
+                self.note(
+                    "Unhook",
+                    "The machine has no persistent disk left, so its deletion may go on.",
+                );
+            }
             return self.act(Step::Unhook);
         }
         Continue(())

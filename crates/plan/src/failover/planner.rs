@@ -120,8 +120,13 @@ impl<'a> Planner<'a> {
             Some(heard) if self.now.moment.since(heard.at) < self.patience() => {
                 Continue(&heard.testimony)
             }
-            stale => self.ask(stale.is_none()),
+            stale => self.ask(stale.is_none() || self.is_about_to_force()),
         }
+    }
+
+    fn is_about_to_force(&self) -> bool {
+        let is_unhindered = self.status.phase == Phase::Moving && self.status.waiting.is_none();
+        is_unhindered && !self.view.tenants.is_empty()
     }
 
     fn patience(&self) -> Duration {

@@ -55,7 +55,7 @@ fn simulate(seed: u64, flaw: Option<Flaw>) -> World {
 fn unsettled(world: &World) -> Option<Harm> {
     let api = &world.api;
     let is_writing = world.writer.is_some() || world.writes_elsewhere;
-    let is_up = world.power != Power::Off && world.power != Power::Destroyed;
+    let is_up = world.power == Power::On;
     let has_taints = api.node.as_ref().is_some_and(|node| !node.taints.is_empty());
     let has_fence = api.fences.iter().any(|fence| fence.is_open());
     let is_out_of_service = api.is_out_of_service();

@@ -320,9 +320,10 @@ impl World {
         let is_up = matches!(self.power, Power::On | Power::Hung);
         match verb {
             Verb::PowerOff => {
-                let is_exposed =
-                    self.api.node.as_ref().is_some_and(|node| node.meta.uid.is_empty())
-                        && !self.api.fences.iter().any(|fence| fence.is_open());
+                // A Node that was registered anew takes a moment to be tainted again.
+                let is_first_node =
+                    self.api.node.as_ref().is_some_and(|node| node.meta.uid.is_empty());
+                let is_exposed = is_first_node && !self.api.is_tainted();
                 if self.mode != Mode::Fence || is_exposed {
                     self.harm(Harm::StrayPowerOff);
                 }
