@@ -349,8 +349,8 @@ impl<'a, 'w> Cases<'a, 'w> {
         verdict: &str,
         clue: &Clue<'w>,
     ) {
-        let of = if anchor.is_empty() { String::new() } else { format!(" of {anchor}") };
-        let text = format!("{fault}{of} {verdict} ({}).", place(&clue.history.last.origin));
+        let of = if anchor.is_empty() { String::new() } else { format!(" ({anchor})") };
+        let text = format!("{fault}{of} {verdict}. See {}.", place(&clue.history.last.origin));
         self.lesser.insert((fault, anchor.to_owned()), Note { kind, text });
     }
 

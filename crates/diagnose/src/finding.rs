@@ -133,7 +133,7 @@ fn follow_down<'w>(case: &mut Case<'w>, world: &World<'w>) {
         }
         let claims = pod
             .into_iter()
-            .flat_map(|pod| pod.fact.claims.iter().map(|claim| (id.namespace, claim.as_str())));
+            .flat_map(|pod| world.claims_of(&pod.fact).map(|claim| (id.namespace, claim)));
         if named_none {
             case.claims.extend(claims);
             let mounted = world

@@ -99,10 +99,14 @@ pub fn attachment_state(attachment: &Attachment) -> &'static str {
 
 pub fn grow<'w>(case: &Case<'w>, world: &World<'w>) -> Vec<Branch> {
     let named = |name: &str, state: Option<String>| (name.to_owned(), state.unwrap_or_default());
-    let pods = case
-        .pods
-        .iter()
-        .map(|id| named(&id.to_string(), world.pod(*id).map(|pod| pod_state(pod, world))));
+    let pods = case.pods.iter().map(|id| {
+        let name = if id.name.is_empty() || id.uid.is_empty() {
+            id.to_string()
+        } else {
+            format!("{id} ({})", id.uid)
+        };
+        named(&name, world.pod(*id).map(|pod| pod_state(pod, world)))
+    });
     let claims = case.claims.iter().map(|id| {
         named(
             id.1,

@@ -16,15 +16,27 @@ const NO_LONGER_NEW: SignedDuration = SignedDuration::from_hours(24);
 pub fn run(cases: &mut Cases<'_, '_>) {
     formats(cases);
     recursive_deletes(cases);
+    let strays = cases
+        .world
+        .with(FolderNotEmpty)
+        .filter(|clue| clue.step.is_some() && !clue.has(OrphanedPod));
+    let cause = "the mount point of {volume} on {node} still holds files after its unmount: they were written to the node's own disk.";
+    cases.judge(
+        Rule { fault: RootDiskWrite, patience: Patience::Retries, anchor: by_volume, cause },
+        strays,
+    );
     lost_disks(cases);
 }
 
 /// The name under which a disk's messages can be compared. `/dev/sdb` is another disk each time.
 fn disk_of<'w>(clue: &Clue<'w>) -> &'w str {
-    let is_stable = ["/dev/disk/by-id/", "/dev/longhorn/", "/dev/zvol/"]
+    if clue.volume.is_empty() && has_stable_name(clue) { clue.device() } else { clue.volume }
+}
+
+fn has_stable_name(clue: &Clue<'_>) -> bool {
+    ["/dev/disk/by-id/", "/dev/longhorn/", "/dev/zvol/"]
         .iter()
-        .any(|folder| clue.device().starts_with(folder));
-    if clue.volume.is_empty() && is_stable { clue.device() } else { clue.volume }
+        .any(|folder| clue.device().starts_with(folder))
 }
 
 fn formats(cases: &mut Cases<'_, '_>) {
@@ -36,20 +48,29 @@ fn formats(cases: &mut Cases<'_, '_>) {
         .collect();
     for format in world.with(Formatting) {
         let disk = disk_of(format);
-        let is_same_device = |clue: &&Clue<'_>| {
-            !disk.is_empty() && clue.device() == format.device() && disk_of(clue) == clue.device()
+        let is_same_device =
+            |clue: &&Clue<'_>| !disk.is_empty() && clue.device() == format.device();
+        let history = || {
+            world.about(format.volume).chain(
+                by_device
+                    .iter()
+                    .copied()
+                    .take_while(|_| has_stable_name(format))
+                    .filter(is_same_device),
+            )
         };
-        let history =
-            || world.about(format.volume).chain(by_device.iter().copied().filter(is_same_device));
         let had_data = |clue: &&Clue<'_>| {
-            let was_mounted = clue.has(Succeeded)
-                && clue.at(&[Step::Stage, Step::Publish, Step::Unpublish, Step::Unstage]);
+            let was_mounted =
+                clue.has(Succeeded) && clue.at(&[Step::Publish, Step::Unpublish, Step::Unstage]);
+            // Some drivers stage nothing, and format when they publish.
+            let was_staged = clue.has(Succeeded) && clue.at(&[Step::Stage]);
             let follows_failed_format = || {
                 history().any(|other| {
                     other.has(Formatting) && other.has(Failed) && other.precedes(clue, -SAME_CALL)
                 })
             };
             was_mounted && clue.precedes(format, SignedDuration::from_secs(2))
+                || was_staged && clue.precedes(format, SignedDuration::from_mins(30))
                 || clue.has(HasFilesystem)
                     && clue.precedes(format, SAME_CALL)
                     && !follows_failed_format()
@@ -76,8 +97,10 @@ fn formats(cases: &mut Cases<'_, '_>) {
                 "{volume} was taken for blank and formatted {detail} after it was made; if it was ever used, its data is lost."
             }
         };
-        let case =
-            cases.open(MkfsOnData, if disk.is_empty() { format.device() } else { disk }, cause);
+        // Only some of a format's lines name the volume, and a stable device name ties them together.
+        let anchor =
+            if has_stable_name(format) || disk.is_empty() { format.device() } else { disk };
+        let case = cases.open(MkfsOnData, anchor, cause);
         if let Some(used) = used {
             case.quote(used);
         } else if let Some((age, origin)) = made {

@@ -9,10 +9,10 @@ use unmoor_model::evidence::Step;
 use crate::Fault::{self, *};
 use crate::NoteKind;
 use crate::cases::{Case, Cases, Rule, by_node, first_known, insert};
-use crate::world::{Clue, Mount, Patience, Place, World, agree, is_whole_data_disk, kernel_name};
+use crate::world::{
+    ANY_ZONE, Clue, Mount, Patience, Place, World, agree, is_whole_data_disk, kernel_name,
+};
 
-/// A kernel log is in local time, and a controller's in UTC.
-const ANY_ZONE: SignedDuration = SignedDuration::from_hours(14);
 const MOMENTS: SignedDuration = SignedDuration::from_mins(2);
 /// Tasks that block only on storage.
 const STORAGE_TASKS: [&str; 12] = [
@@ -58,6 +58,7 @@ fn volume_on<'w>(world: &World<'w>, node: &str, device: &str) -> Option<&'w str>
 
 pub fn run<'a, 'w>(cases: &mut Cases<'a, 'w>) {
     let world = cases.world;
+    vanished_devices(cases);
     let mut by_device: BTreeMap<(&str, &str), Vec<&'a Clue<'w>>> = BTreeMap::new();
     let signs = [
         DiskIoError,
@@ -122,6 +123,9 @@ pub fn run<'a, 'w>(cases: &mut Cases<'a, 'w>) {
             }
             insert(&mut case.devices, errors[0].device());
             case.node(errors[0].node);
+            if shows(&errors, &[DuplicateUuid]) && !case.volumes.is_empty() {
+                case.cause = super::mount::CLONED;
+            }
         };
         match volume {
             // The message of a failed mount is beside the kubelet's, which names the volume.
@@ -141,6 +145,37 @@ pub fn run<'a, 'w>(cases: &mut Cases<'a, 'w>) {
                 "shows in the kernel's log, on a device that no volume is known to use",
                 errors[0],
             ),
+        }
+    }
+}
+
+/// A volume's mount whose device is missing from a full list of its node's disks.
+fn vanished_devices(cases: &mut Cases<'_, '_>) {
+    let world = cases.world;
+    for mount in
+        world.mounts.iter().filter(|mount| matches!(mount.place, Place::Publish | Place::Stage))
+    {
+        let Some(disk) = mount
+            .disk()
+            .filter(|disk| is_whole_data_disk(disk) && mount.row.source.matches('/').count() == 2)
+        else {
+            continue;
+        };
+        let listed = || {
+            world.facts.block_devices.iter().filter(|device| {
+                device.kind.is_some()
+                    && world.aliases.node(device.fact.node.as_deref().unwrap_or_default())
+                        == mount.node
+            })
+        };
+        // Only a list that was not filtered has the first disk.
+        let first = listed()
+            .find(|device| ["sda", "vda", "xvda", "nvme0n1"].contains(&device.name.as_str()));
+        if let Some(first) = first.filter(|_| listed().all(|device| device.name != disk)) {
+            cases
+                .open(DeadMount, mount.volume, super::teardown::DEAD)
+                .mount(mount)
+                .cite(&first.origin, format!("the node's disks do not include {disk}"));
         }
     }
 }

@@ -12,6 +12,7 @@ use crate::cases::{Cases, Rule, brief, by_volume, first_known, insert};
 use crate::remedy::list;
 use crate::world::{Clue, Patience, World, kernel_name};
 
+pub const CLONED: &str = "the filesystem of {volume} has the same UUID as one that is mounted on {node}, as a clone or a restored snapshot does.";
 pub const CLAIMED: &str =
     "{volume} cannot be mounted on {node}, because multipath or LVM holds its device{detail}.";
 
@@ -22,8 +23,8 @@ pub fn run(cases: &mut Cases<'_, '_>) {
     };
     let refuses =
         |cause| Rule { fault: FsRefusesMount, patience: Patience::None, anchor: by_volume, cause };
-    let cloned = "the filesystem of {volume} has the same UUID as one that is mounted on {node}, as a clone or a restored snapshot does.";
-    cases.judge(refuses(cloned), world.with(DuplicateUuid).filter(of_a_volume));
+
+    cases.judge(refuses(CLONED), world.with(DuplicateUuid).filter(of_a_volume));
     cases.judge(
         refuses("the filesystem of {volume} is damaged, and will not mount until it is repaired."),
         world.with(FilesystemDamaged).filter(of_a_volume),

@@ -12,7 +12,7 @@ use super::mount::how_long;
 use crate::Fault::*;
 use crate::NoteKind;
 use crate::cases::{Cases, Rule, first_known, insert};
-use crate::world::{Clue, Patience, World, text};
+use crate::world::{Clue, Patience, PodId, World, text};
 
 pub const DEAD: &str = "{node} has stopped answering and still holds {volume}; Kubernetes cannot tell that it is off, so it moves nothing.";
 pub const GONE: &str = "{node} was removed before it let go of {volume}, so Kubernetes waits six minutes and then detaches by force.";
@@ -162,7 +162,7 @@ fn dead<'w>(cases: &mut Cases<'_, 'w>, name: &'w str, load: &Load<'w>) {
     let case = cases.open(DeadNodeHoldsVolume, name, DEAD);
     for pod in pods {
         case.pod_object(pod, world).claims.extend(
-            pod.fact.claims.iter().map(|claim| (pod.fact.meta.namespace.as_str(), claim.as_str())),
+            world.claims_of(&pod.fact).map(|claim| (pod.fact.meta.namespace.as_str(), claim)),
         );
     }
     for attachment in &load.attachments {
@@ -220,9 +220,20 @@ fn wrong_fences<'w>(
         for clue in orders.iter().copied().filter(|order| order.node == name).chain(sign_of_life) {
             case.clue(clue);
         }
-        for attachment in loads.get(name).into_iter().flat_map(|load| &load.attachments) {
-            case.volume(&attachment.fact.volume);
+        for load in loads.get(name).into_iter() {
+            load.attachments
+                .iter()
+                .for_each(|attachment| insert(&mut case.volumes, &attachment.fact.volume));
+            load.pods.iter().fold(&mut *case, |case, pod| case.pod(PodId::of(pod)));
         }
+        let is_ours = |pod: &&Clue<'w>| {
+            orders.iter().any(|order| {
+                order.node == name
+                    && pod.may_share_node(order)
+                    && pod.is_near(order, SignedDuration::from_mins(1))
+            })
+        };
+        world.with(PodForceDeleted).filter(is_ours).fold(case, |case, pod| case.clue(pod));
     };
     for node in world.objects.nodes.iter().filter(|node| node.has_taint(OUT_OF_SERVICE_TAINT)) {
         let name = node.fact.meta.name.as_str();
@@ -284,6 +295,9 @@ fn machines<'w>(cases: &mut Cases<'_, 'w>, loads: &BTreeMap<&'w str, Load<'w>>) 
             || wait.names.machine.is_none();
         wait.has(Standing)
             || is_listed
+                && !world
+                    .with(NodeRemoved)
+                    .any(|done| done.node == wait.node && done.outlasts(wait))
                 && !world
                     .with(MachineFreed)
                     .any(|done| by_machine(done) == name && done.outlasts(wait))

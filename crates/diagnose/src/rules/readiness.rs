@@ -59,6 +59,17 @@ fn guard_risks(world: &World<'_>, guard: Option<&Seen<Lease>>) -> Vec<String> {
         }
         _ => {}
     }
+    let pause = published(guard, "unmoor.io/paused-until")
+        .and_then(|time| time.parse::<jiff::Timestamp>().ok());
+    if let Some(until) = pause.filter(|until| *until > world.now) {
+        risks.push(format!(
+            "The guard is paused, and opens no Fence until {until}. `unmoor pause --end` ends that."
+        ));
+    }
+    if published(guard, "unmoor.io/released").is_some() {
+        risks
+            .push("The guard was released by `unmoor release --all`, and protects nothing.".into());
+    }
     if let Some(trouble) = published(guard, "unmoor.io/provider-trouble") {
         risks.push(format!(
             "The guard cannot get proof from its provider, so a failover would wait: {trouble}"

@@ -1,8 +1,8 @@
 //! Whether a failure has healed, and whether it has lasted long enough to matter.
 
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 use unmoor_model::evidence::Sign::*;
-use unmoor_model::evidence::{Clock, Kind, Step};
+use unmoor_model::evidence::{Clock, Kind, Step, When};
 use unmoor_model::kubelet::split_unique_volume_name;
 
 use super::{Clue, World, agree, text};
@@ -24,8 +24,10 @@ pub enum Patience {
 const SILENCE: SignedDuration = SignedDuration::from_mins(15);
 /// A log with fewer lines after a failure may be an excerpt that leaves the repeats out.
 const WHOLE_LOG_LINES: u64 = 50;
-/// The kubelet's back-off reaches this after seven failures in a row.
-const LONG_BACKOFF_SECONDS: u32 = 32;
+/// The kubelet's back-off reaches this after six failures in a row.
+const LONG_BACKOFF_SECONDS: u32 = 16;
+/// A time without a year has no zone either, and may be this far from UTC.
+pub const ANY_ZONE: SignedDuration = SignedDuration::from_hours(14);
 
 impl<'w> World<'w> {
     pub fn has_lasted(&self, clues: &[&Clue<'w>], patience: Patience) -> bool {
@@ -42,12 +44,23 @@ impl<'w> World<'w> {
                 || self.stuck_after.is_zero();
         };
         let span = last.duration_since(first).as_secs();
+        // A list of events shows only each one's last time, but its pod has waited since it was placed.
+        let first = clues
+            .iter()
+            .take(16)
+            .filter_map(|clue| self.waiting_since(clue))
+            .fold(first, Timestamp::min);
         let is_old =
             self.stuck_after.is_zero() || self.now.duration_since(first) >= self.stuck_after;
+        // An object that is pasted alone has no later time to be measured against.
+        let is_undated = first == self.now
+            && self.facts.clock.collected.is_none()
+            && clues.iter().all(|clue| clue.has(Standing) && clue.at(&[Step::Schedule]));
         match patience {
             Patience::None => true,
             Patience::Retries => {
                 is_old
+                    || is_undated
                     || backoff >= LONG_BACKOFF_SECONDS
                     || span >= 60
                     || count >= 5 && (span >= 10 || span == 0)
@@ -55,6 +68,30 @@ impl<'w> World<'w> {
             Patience::Time => is_old,
             Patience::Minutes => is_old || self.now.duration_since(first).as_secs() >= 120,
         }
+    }
+
+    fn waiting_since(&self, clue: &Clue<'w>) -> Option<Timestamp> {
+        let pod = self.pod(clue.pod);
+        let place = |time: Timestamp| Clock::place(time.into(), self.now);
+        if clue.step.is_some_and(Step::is_teardown) {
+            return pod?.meta.deleted.and_then(place);
+        }
+        let placed = self.about_pod(clue.pod).filter(|other| {
+            other.has(Succeeded)
+                && other.at(&[Step::Schedule, Step::Attach])
+                && clue.outlasts(other)
+        });
+        let placed = placed
+            .filter(|other| other.step < clue.step || clue.step.is_none())
+            .filter_map(|other| other.last)
+            .max();
+        let has_run = placed.is_some_and(|placed| {
+            self.about_pod(clue.pod)
+                .any(|other| other.has(ContainerStarted) && other.last >= Some(placed))
+        });
+        placed
+            .filter(|_| !has_run)
+            .or_else(|| pod.filter(|pod| pod.phase == "Pending")?.meta.created.and_then(place))
     }
 
     /// Why a failure is over, if it is.
@@ -195,7 +232,7 @@ impl<'w> World<'w> {
             let is_stale = clue.is_below(&pod.origin) && is_fresh && pod.meta.uid.is_empty();
             let has_started = !pod.phase.is_empty()
                 && (pod.phase != "Pending"
-                    || !["", "ContainerCreating", "PodInitializing"]
+                    || !["", "ContainerCreating", "PodInitializing", "CreateContainerError"]
                         .contains(&pod.waiting_reason.as_str())
                         && !pod.waiting_reason.starts_with("Init:"));
             let is_placed = clue.at(&[Step::Schedule]) && !pod.node.is_empty();
@@ -229,6 +266,12 @@ impl<'w> World<'w> {
         {
             return false;
         }
+        let slack = if matches!(clue.history.last.when, Some(When::Yearless(_))) {
+            ANY_ZONE
+        } else {
+            SignedDuration::ZERO
+        };
+        let collected = self.facts.clock.collected.and_then(|time| time.checked_sub(slack).ok());
         let sighting = &clue.history.last.origin;
         let retried_soon = (1..LONG_BACKOFF_SECONDS).contains(&clue.history.backoff_seconds)
             && patience != Patience::None;
@@ -236,9 +279,7 @@ impl<'w> World<'w> {
         let ends = ends.filter(|end| {
             end.origin.line >= sighting.line + if retried_soon { 1 } else { WHOLE_LOG_LINES }
         });
-        let mut ends = ends
-            .filter_map(|end| Clock::place(end.when?, self.now))
-            .chain(self.facts.clock.collected);
+        let mut ends = ends.filter_map(|end| Clock::place(end.when?, self.now)).chain(collected);
         ends.any(|end| end.duration_since(last) > SILENCE)
     }
 }

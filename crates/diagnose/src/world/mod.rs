@@ -6,7 +6,7 @@ mod course;
 mod mounts;
 mod objects;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use jiff::{SignedDuration, Timestamp};
 use unmoor_model::evidence::{AgentReport, Clock, Facts, History, Kind, Message, Seen, Sign, Step};
@@ -14,7 +14,7 @@ use unmoor_model::objects::{Attachment, Claim, Meta, Node, Pod, Volume, VolumeSo
 
 pub use self::aliases::{Aliases, PodId, text};
 pub use self::clue::Clue;
-pub use self::course::Patience;
+pub use self::course::{ANY_ZONE, Patience};
 pub use self::mounts::{Mount, Place, is_whole_data_disk, kernel_name};
 use self::objects::ByName;
 pub use self::objects::Objects;
@@ -39,6 +39,7 @@ pub struct World<'w> {
     pub mounts: Vec<Mount<'w>>,
     pods_by_uid: HashMap<&'w str, &'w Seen<Pod>>,
     users: ByName<'w, Vec<PodId<'w>>>,
+    implied_claims: HashMap<&'w str, Vec<&'w str>>,
     volume_of_claim: ByName<'w, &'w str>,
     claim_of_volume: HashMap<&'w str, ClaimId<'w>>,
     attachments: HashMap<&'w str, Vec<&'w Seen<Attachment>>>,
@@ -73,6 +74,7 @@ impl<'w> World<'w> {
                 .filter(|(uid, _)| !uid.is_empty())
                 .collect(),
             users: ByName::default(),
+            implied_claims: HashMap::new(),
             volume_of_claim: ByName::default(),
             claim_of_volume: HashMap::new(),
             attachments: HashMap::new(),
@@ -116,17 +118,57 @@ impl<'w> World<'w> {
             }
         }
         for (namespace, claim, name) in &self.facts.claim_users {
+            self.implied_claims.entry(name).or_default().push(claim);
             let pod = self.complete(PodId { namespace, name, uid: "" });
             let users = self.users.entry(namespace, claim, Vec::new);
             if !users.iter().any(|known| known.is(pod)) {
                 users.push(pod);
             }
         }
+        self.link_by_convention();
         for attachment in
             objects.attachments.iter().filter(|attachment| !attachment.volume.is_empty())
         {
             self.attachments.entry(&attachment.volume).or_default().push(attachment);
         }
+    }
+
+    /// A table's row names no claims, but a StatefulSet names each claim after its pod.
+    fn link_by_convention(&mut self) {
+        let claims = self
+            .objects
+            .claims
+            .iter()
+            .map(|claim| (claim.meta.namespace.as_str(), claim.meta.name.as_str()));
+        let claims: BTreeSet<ClaimId<'w>> = claims
+            .chain(self.claim_of_volume.values().copied())
+            .filter(|claim| self.users_of_claim(*claim).is_empty())
+            .collect();
+        for (namespace, claim) in
+            claims.into_iter().filter(|(_, claim)| claim.ends_with(|c: char| c.is_ascii_digit()))
+        {
+            let mut endings = claim.match_indices('-').map(|(at, _)| &claim[at + 1..]);
+            if let Some(pod) = endings
+                .find_map(|name| self.objects.pods.get(namespace, name))
+                .filter(|pod| pod.claims.is_empty() && pod.meta.uid.is_empty())
+            {
+                self.users.entry(namespace, claim, Vec::new).push(PodId::of(pod));
+                self.implied_claims.entry(&pod.meta.name).or_default().push(claim);
+            }
+        }
+    }
+
+    /// The names of a pod's claims.
+    pub fn claims_of<'p>(&self, pod: &'p Pod) -> impl Iterator<Item = &'p str>
+    where
+        'w: 'p,
+    {
+        let implied =
+            self.implied_claims.get(pod.meta.name.as_str()).filter(|_| pod.claims.is_empty());
+        pod.claims
+            .iter()
+            .map(String::as_str)
+            .chain(implied.into_iter().flatten().map(|claim| -> &'p str { claim }))
     }
 
     fn resolve(&self, message: &'w Message, history: &'w History) -> Clue<'w> {
@@ -279,8 +321,12 @@ impl<'w> World<'w> {
         self.claim_of_volume.get(volume).copied()
     }
 
-    pub fn volumes_of(&self, pod: &Pod) -> impl Iterator<Item = &'w str> {
-        pod.claims.iter().filter_map(|claim| self.volume_of((&pod.meta.namespace, claim)))
+    pub fn volumes_of(&self, pod: &Pod) -> std::vec::IntoIter<&'w str> {
+        let volumes: Vec<_> = self
+            .claims_of(pod)
+            .filter_map(|claim| self.volume_of((&pod.meta.namespace, claim)))
+            .collect();
+        volumes.into_iter()
     }
 
     pub fn users_of_claim(&self, (namespace, name): ClaimId<'_>) -> &[PodId<'w>] {

@@ -1,1 +1,228 @@
-//! Notes.
+//! Notes, agents' reports and Fences, and the options that change what counts.
+
+use jiff::{SignedDuration, Timestamp};
+use unmoor_diagnose::{Diagnosis, Focus, NoteKind, Options, diagnose};
+use unmoor_model::evidence::{AgentReport, Facts, FenceState, Kind, Origin, Remediator, Seen};
+use unmoor_model::objects::Lease;
+use unmoor_model::report::{Identity, Mounted, Pod, Record, Report, Standing, Target, Volume};
+
+use crate::{faults, names, read};
+
+const NOW: Timestamp = Timestamp::constant(1_750_000_000, 0);
+
+/// A healthy cluster of two nodes in two zones, with one volume in the first.
+const CLUSTER: &str = r#"{"apiVersion":"v1","kind":"List","items":[
+{"apiVersion":"v1","kind":"Node","metadata":{"name":"w1","labels":{"zone":"a","karpenter.sh/nodepool":"p"}},"status":{"conditions":[{"type":"Ready","status":"True"}]}},
+{"apiVersion":"v1","kind":"Node","metadata":{"name":"w2","labels":{"zone":"b"}},"status":{"conditions":[{"type":"Ready","status":"True"}]}},
+{"apiVersion":"v1","kind":"PersistentVolume","metadata":{"name":"pv1"},"spec":{"accessModes":["ReadWriteOnce"],"claimRef":{"namespace":"shop","name":"data"},"csi":{"driver":"d","volumeHandle":"h1"},
+ "nodeAffinity":{"required":{"nodeSelectorTerms":[{"matchExpressions":[{"key":"zone","operator":"In","values":["a"]}]}]}}}},
+{"apiVersion":"storage.k8s.io/v1","kind":"VolumeAttachment","metadata":{"name":"va1"},"spec":{"attacher":"d","nodeName":"w1","source":{"persistentVolumeName":"pv1"}},"status":{"attached":true}},
+{"apiVersion":"v1","kind":"Pod","metadata":{"namespace":"shop","name":"db-0","uid":"u1","ownerReferences":[{"kind":"StatefulSet","name":"db","controller":true}]},
+ "spec":{"nodeName":"w1","volumes":[{"name":"d","persistentVolumeClaim":{"claimName":"data"}}]},"status":{"phase":"Running"}}]}
+"#;
+
+fn seen<T>(fact: T) -> Seen<T> {
+    Seen { fact, origin: Origin { source: "cluster".into(), line: 0 } }
+}
+
+fn cluster(text: &str) -> Facts {
+    let mut facts = read(text.as_bytes());
+    facts.whole_cluster = true;
+    facts.clock.collected = Some(NOW);
+    facts
+        .listed
+        .extend([Kind::Pod, Kind::Node, Kind::Attachment, Kind::Volume].map(|kind| (kind, None)));
+    facts
+}
+
+fn guard(annotations: &[(&str, &str)]) -> Seen<Lease> {
+    let mut lease = Lease { renewed: Some(NOW), ..Lease::default() };
+    lease.meta.name = "unmoor-guard".into();
+    lease.meta.namespace = "unmoor-system".into();
+    lease.meta.annotations = annotations.iter().copied().collect();
+    seen(lease)
+}
+
+fn judge(facts: &Facts) -> Diagnosis {
+    diagnose(facts, &Options::default())
+}
+
+fn has_note(diagnosis: &Diagnosis, kind: NoteKind, words: &str) -> bool {
+    diagnosis.notes.iter().any(|note| note.kind == kind && note.text.contains(words))
+}
+
+#[test]
+fn what_would_spoil_a_failover_is_noted() {
+    let mut facts = cluster(CLUSTER);
+    let timeout = Some(SignedDuration::from_mins(5));
+    facts.remediators.push(seen(Remediator {
+        kind: "MachineHealthCheck".into(),
+        name: "workers".into(),
+        timeout,
+    }));
+    let diagnosis = judge(&facts);
+    assert!(diagnosis.findings.is_empty());
+    for words in [
+        "No unmoor guard",
+        "No second node could take volume pv1",
+        "MachineHealthCheck workers",
+        "after 5m",
+    ] {
+        assert!(has_note(&diagnosis, NoteKind::Risk, words), "{words}: {:#?}", diagnosis.notes);
+    }
+
+    facts.leases.push(guard(&[
+        ("unmoor.io/mode", "observe"),
+        ("unmoor.io/provider-trouble", "UnauthorizedOperation"),
+        ("unmoor.io/unmatched-nodes", "w2"),
+        ("unmoor.io/deleted-with-machine", "w1/pv1"),
+        ("unmoor.io/paused-until", "2030-01-01T00:00:00Z"),
+    ]));
+    let diagnosis = judge(&facts);
+    assert!(!has_note(&diagnosis, NoteKind::Risk, "No unmoor guard"));
+    for words in [
+        "only observes",
+        "UnauthorizedOperation",
+        "no machine for node w2",
+        "which Karpenter may delete",
+        "is paused",
+    ] {
+        assert!(has_note(&diagnosis, NoteKind::Risk, words), "{words}: {:#?}", diagnosis.notes);
+    }
+}
+
+#[test]
+fn a_cluster_that_is_ready_for_a_failover_has_no_notes() {
+    let mut facts = cluster(
+        &CLUSTER.replace(r#""zone":"b""#, r#""zone":"a""#).replace("karpenter.sh", "example.com"),
+    );
+    facts.leases.push(guard(&[
+        ("unmoor.io/mode", "recover"),
+        ("unmoor.io/deleted-with-machine", "w1/pv1"),
+    ]));
+    assert_eq!(judge(&facts).notes, []);
+}
+
+#[test]
+fn a_waiting_fence_says_why_in_the_finding() {
+    let mut facts = cluster(&CLUSTER.replacen(r#""status":"True""#, r#""status":"Unknown""#, 1));
+    let waiting = "the machine is still running".into();
+    facts.fences.push(seen(FenceState {
+        name: "w1-x".into(),
+        node: "w1".into(),
+        phase: "Waiting".into(),
+        open: true,
+        waiting,
+    }));
+    let diagnosis = judge(&facts);
+    assert_eq!(faults(&diagnosis), ["dead-node-holds-volume"].into());
+    assert!(
+        diagnosis.findings[0]
+            .remedy
+            .contains("Fence w1-x is in phase Waiting: the machine is still running.")
+    );
+    assert!(
+        ["db-0", "u1", "data", "pv1", "h1", "va1", "w1"].iter().all(|name| names(&diagnosis, name))
+    );
+}
+
+fn with_report(standing: Standing, containers: u32, target: Target) -> Facts {
+    let record =
+        Record::Intact(Identity { driver: "d".into(), handle: "h1".into(), ephemeral: false });
+    let since = Some(NOW - SignedDuration::from_mins(10));
+    let volumes = vec![Volume { name: "pv1".into(), record, target, since, ..Volume::default() }];
+    let pods = vec![Pod {
+        uid: "u1".into(),
+        standing,
+        containers: Some(containers),
+        volumes,
+        ..Pod::default()
+    }];
+    let report =
+        Report { kubelet_root: "/k".into(), root_device: "8:1".into(), pods, ..Report::default() };
+    let mut facts = cluster(CLUSTER);
+    facts.reports.push(seen(AgentReport { node: "w1".into(), report }));
+    facts
+}
+
+fn mounted(layers: u32, device: &str) -> Target {
+    Target::Mounted(Mounted { layers, device: device.into(), ..Mounted::default() })
+}
+
+#[test]
+fn an_agents_report_gives_the_fault_and_its_plan() {
+    for (facts, expected, plan) in [
+        (with_report(Standing::Live, 1, mounted(1, "8:16")), None, ""),
+        (with_report(Standing::Live, 1, mounted(1, "8:1")), Some("root-disk-write"), ""),
+        (
+            with_report(Standing::Live, 1, mounted(2, "8:16")),
+            Some("stacked-mount"),
+            "The agent holds back",
+        ),
+        (
+            with_report(Standing::Terminating, 0, mounted(2, "8:16")),
+            Some("stacked-mount"),
+            "The agent can unmount all 2 layers",
+        ),
+        (
+            with_report(Standing::Terminating, 0, Target::Empty),
+            Some("unpublish-not-idempotent"),
+            "empty tmpfs",
+        ),
+    ] {
+        let diagnosis = judge(&facts);
+        assert_eq!(faults(&diagnosis), expected.into_iter().collect());
+        assert!(diagnosis.findings.iter().all(|finding| finding.remedy.contains(plan)), "{plan}");
+        assert!(
+            expected.is_none()
+                || ["db-0", "data", "pv1", "w1"].iter().all(|name| names(&diagnosis, name))
+        );
+    }
+}
+
+#[test]
+fn a_named_pod_is_explained_however_briefly_it_has_been_stuck() {
+    let deleted =
+        format!(r#""uid":"u1","deletionTimestamp":"{}""#, NOW - SignedDuration::from_secs(20));
+    let facts = cluster(&CLUSTER.replace(r#""uid":"u1""#, &deleted));
+    let with = |options: Options| diagnose(&facts, &options);
+    let focus = |focus: Focus| with(Options { focus: Some(focus), ..Options::default() });
+    assert!(judge(&facts).findings.is_empty());
+    for diagnosis in [
+        focus(Focus::Pod("db-0".into())),
+        focus(Focus::Pod("shop/db-0".into())),
+        focus(Focus::Pod("u1".into())),
+        focus(Focus::Claim("data".into())),
+        focus(Focus::Node("w1".into())),
+        with(Options { stuck_after: SignedDuration::from_secs(10), ..Options::default() }),
+        with(Options { now: Some(NOW + SignedDuration::from_hours(1)), ..Options::default() }),
+    ] {
+        assert_eq!(faults(&diagnosis), ["teardown-unexplained"].into());
+    }
+    let other = focus(Focus::Node("w2".into()));
+    assert!(other.findings.is_empty() && !other.focus_unknown);
+    assert!(focus(Focus::Pod("db-1".into())).focus_unknown);
+    let elsewhere = Options {
+        namespace: Some("docs".into()),
+        stuck_after: SignedDuration::ZERO,
+        ..Options::default()
+    };
+    assert!(with(elsewhere).findings.is_empty());
+}
+
+#[test]
+fn a_failure_that_healed_or_is_of_no_known_kind_is_a_note() {
+    let events = r#"LAST SEEN           TYPE      REASON        OBJECT     MESSAGE
+9m (x9 over 12m)    Warning   FailedMount   pod/db-0   MountVolume.MountDevice failed for volume "pv1" : driver name d not found in the list of registered CSI drivers
+8m                  Normal    Started       pod/db-0   Started container db
+20s (x9 over 12m)   Warning   FailedMount   pod/db-1   MountVolume.SetUp failed for volume "pv2" : mount.nfs: access denied by server
+"#;
+    let diagnosis = judge(&read(events.as_bytes()));
+    assert!(diagnosis.findings.is_empty());
+    assert!(has_note(&diagnosis, NoteKind::Healed, "driver-absent"), "{:#?}", diagnosis.notes);
+    assert!(
+        has_note(&diagnosis, NoteKind::Unclear, "access denied by server"),
+        "{:#?}",
+        diagnosis.notes
+    );
+}

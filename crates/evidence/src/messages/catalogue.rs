@@ -99,6 +99,12 @@ pub enum Hint {
     Removing,
     /// mount's "bad superblock" is then about a missing program.
     NeedsHelper,
+    /// A Unix socket that nobody listens on, which may be the container runtime's.
+    Socket,
+    /// The code that CSI gives a volume which is published to another node.
+    Precondition,
+    /// Go's MkdirAll says this of a mount point that it cannot stat.
+    Unstattable,
     Started,
     Ignored,
 }
@@ -133,7 +139,10 @@ pub const PHRASES: &[(Clue, &[&str])] = &[
     (Clue::Says(Succeeded), &["succeeded for volume", "Marking as attached", "Marking as detached", "successfully unbound"]),
 
     (Clue::Says(Formatting), &["appears to be unformatted", "Disk successfully formatted", "format of disk"]),
-    (Clue::Says(HasFilesystem), &["Attempting to mount disk", "Checking for issues with fsck", "\\nTYPE=", "\"TYPE="]),
+    (Clue::Says(HasFilesystem), &[
+        "Attempting to mount disk", "Checking for issues with fsck", "Disk successfully formatted", "unpublishing volume",
+        "\\nTYPE=", "\"TYPE=",
+    ]),
     (Clue::Says(ProbeFailed), &["Could not determine if disk", "failed to get disk format", "blkid returns invalid"]),
     (Clue::Says(MkfsSawData), &["appears to contain an existing filesystem", " file system\\n\\tlast mounted", "last mounted on"]),
     (Clue::Says(WrongSerial), &["because it claims to be", "serial mismatch", "serial does not match", "does not match expected serial"]),
@@ -142,7 +151,7 @@ pub const PHRASES: &[(Clue, &[&str])] = &[
         "The object or item referred to could not be found", "Could not find disk",
     ]),
     (Clue::Says(MachineDeleted), &["deleting machine", "machine deletion successful", "Deleted machine"]),
-    (Clue::Says(NodeRemoved), &["Removing Node ", "Deleting node ", "(NotFound): nodes \""]),
+    (Clue::Says(NodeRemoved), &["Removing Node ", "Deleting node ", "\"Deleting node\"", "(NotFound): nodes \""]),
     (Clue::Says(ForcedAfterTimeout), &["maxWaitForUnmountDuration", "this volume is not safe to detach"]),
     (Clue::Says(ForcedOutOfService), &["has out-of-service taint"]),
     (Clue::Says(PodForceDeleted), &["force deleting pod", "\" force deleted"]),
@@ -179,7 +188,10 @@ pub const PHRASES: &[(Clue, &[&str])] = &[
     (Clue::Says(NotConnected), &["transport endpoint is not connected", "socket not connected", "host is down"]),
     (Clue::Says(StaleHandle), &["stale NFS file handle", "stale file handle"]),
     (Clue::Says(PathIoError), &["input/output error"]),
-    (Clue::Says(NotMounted), &[": not mounted", " is not mounted", "not currently mounted", "is not a mount point", "is not a mountpoint"]),
+    (Clue::Says(NotMounted), &[
+        "not mounted", "not currently mounted", "not a mount point", "not a mountpoint", "no mount point specified",
+        "mountpoint not found", "already unmounted", "code = NotFound",
+    ]),
     (Clue::Says(StillReferenced), &["still mounted by other references"]),
     (Clue::Says(OrphanedPod), &[" found, but "]),
     (Clue::Says(OrphanRemoved), &["Cleaned up orphaned pod volumes dir", "Orphaned pod found, removing"]),
@@ -188,10 +200,11 @@ pub const PHRASES: &[(Clue, &[&str])] = &[
     (Clue::Says(MountRemains), &["failed to cleanup mount point", "Failed to unmount path"]),
     (Clue::Says(DeadlineExceeded), &["DeadlineExceeded", "context deadline exceeded"]),
     (Clue::Says(CallPending), &[
-        "operation with the given", "is already in progress", "code = Aborted", "operation already exists", "operation pending",
+        "operation with the given", "is already in progress", "operation already exists", "operation pending", "an earlier call for",
+        "code = Aborted desc = pending", "operation is already in progress", "operation locked due to in progress",
     ]),
     (Clue::Says(DriverMissing), &[
-        "not found in the list of registered CSI drivers", "does not contain driver", ".sock: connect: ",
+        "not found in the list of registered CSI drivers", "does not contain driver",
     ]),
     (Clue::Says(DriverRegistered), &["Register new plugin with name"]),
     (Clue::Says(SubPathCleanup), &["error cleaning subPath mount"]),
@@ -207,7 +220,8 @@ pub const PHRASES: &[(Clue, &[&str])] = &[
         "attached on another", "attached to the wrong", "volume is attached", "is already attached",
         "published to another node", "status must be available", "status must be 'available'", "' is in use",
         "Failed to lock the file", "because it is locked", "is currently attached to", "in use by another",
-        "is already in use", "locked by other nodes",
+        "is already in use", "locked by other nodes", 
+        " is attached to ", "resource is in use", "status is in-use",
     ]),
     (Clue::Says(MachineAwaitsDetach), &[
         "WaitingForVolumeDetach", "node volumes to be detached", "AwaitingVolumeDetachment", "has attached volumes",
@@ -220,7 +234,8 @@ pub const PHRASES: &[(Clue, &[&str])] = &[
         "Instance \\\"", "/instances/", "virtualmachineinstance", "/virtualMachines/", "= Instance ",
     ]),
     (Clue::Says(DeviceNotFound), &[
-        "find device path", "no device path", "device not found", "find device by", "unable to find device",
+        "find device path", "no device path", "device not found", "find device by", "unable to find device", "DeviceNotFound",
+        "is not attached", "no disk on this node", "no such device",
         "couldn't find device", "could not find device", "when getting device path", "failed to find disk on lun",
         "not attached to node", "hasn't been attached yet", "special device /dev/", "does not exist and no size was specified",
         "waiting for device", "Could not find attached", "device path not found", "failed to find device",
@@ -228,7 +243,7 @@ pub const PHRASES: &[(Clue, &[&str])] = &[
     (Clue::Says(NoFreeSlot), &[
         "exceed max volume count", "AttachmentLimitExceeded", "Attachment limit exceeded", "max number of volumes",
         "maximum number of data disks", "maximum number of volumes", "maximum_persistent_disks", "no names available",
-        "maximum allowed number", "cannot attach more", "too many disks", "too many volumes", "volume limit",
+        "maximum allowed number", "cannot attach more", "too many disks", "Too many EBS volumes", "too many volumes", "volume limit",
         "no free slot", "Controller Limit", "max volumes", "maximum number of attach",
     ]),
 
@@ -241,8 +256,10 @@ pub const PHRASES: &[(Clue, &[&str])] = &[
     (Clue::Says(DeviceInUse), &[
         "already mounted or", "apparently in use by the system", "mpath_member", "LVM2_member", " is in use.",
     ]),
-    (Clue::Says(OwnershipWalk), &["Setting volume ownership for", "VolumePermissionChangeInProgress"]),
-    (Clue::Says(StillWalking), &["is taking longer than expected", ", processed "]),
+    (Clue::Says(OwnershipWalk), &[
+        "Setting volume ownership for", "VolumePermissionChangeInProgress", "at stage container volume configuration",
+    ]),
+    (Clue::Says(StillWalking), &["is taking longer than expected", ", processed ", "container volume configuration"]),
     (Clue::Says(AffinityConflict), &["volume node affinity conflict", "match PersistentVolume's node affinity", "no available volume zone"]),
     (Clue::Says(MountTimeout), &["unmounted volumes="]),
 
@@ -258,12 +275,15 @@ pub const PHRASES: &[(Clue, &[&str])] = &[
     ]),
     (Clue::Hint(Hint::Throttled), &["RateLimit", "rate limit", "Throttl", "TooManyRequests", "RequestLimitExceeded", "quota"]),
     (Clue::Hint(Hint::Exhausted), &["ResourceExhausted"]),
-    (Clue::Hint(Hint::Busy), &["device or resource busy"]),
+    (Clue::Hint(Hint::Busy), &["resource busy"]),
     (Clue::Hint(Hint::Removing), &["rm: cannot remove", "rm: can't remove", "unlinkat ", "find: cannot delete", "[Errno 16]"]),
     (Clue::Hint(Hint::NeedsHelper), &["/sbin/mount.<type> helper"]),
+    (Clue::Hint(Hint::Socket), &[".sock: connect: "]),
+    (Clue::Hint(Hint::Precondition), &["code = FailedPrecondition"]),
+    (Clue::Hint(Hint::Unstattable), &["mount: file exists"]),
     (Clue::Hint(Hint::Started), &["started for volume"]),
     (Clue::Hint(Hint::Ignored), &[
         "ignoring 'not mounted' error", "Detected umount with", "kubelet-detect-safe-umount", "is not a mountpoint, deleting",
-        "NodeExpandVolume", "skipping unmount", "ignored error", "Cleaned up orphaned pod volume subpath",
+        "WaitForAttach succeeded", "NodeExpandVolume", "skipping unmount", "ignored error", "Cleaned up orphaned pod volume subpath",
     ]),
 ];

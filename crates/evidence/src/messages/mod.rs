@@ -9,6 +9,7 @@ mod recognise;
 use std::sync::Arc;
 
 pub use catalogue::NEEDLES;
+use jiff::SignedDuration;
 pub use objects::object;
 use recognise::Reading;
 use unmoor_model::evidence::Sign::*;
@@ -48,15 +49,35 @@ pub struct Messages {
 
 struct Call {
     line: u64,
+    when: Option<When>,
     step: Option<Step>,
     names: Names,
 }
 
 /// How many lines may lie between a call and its error.
 const CALL_REACH: u64 = 12;
+/// The kubelet gives up on a call after two minutes.
+const CALL_TIME: SignedDuration = SignedDuration::from_secs(130);
+
+impl Call {
+    fn reaches(&self, line: &Line<'_>) -> bool {
+        let is_late = match (self.when, line.when) {
+            (Some(When::At(from)), Some(When::At(to)))
+            | (Some(When::Yearless(from)), Some(When::Yearless(to))) => {
+                to.duration_since(from) > CALL_TIME
+            }
+            _ => false,
+        };
+        line.number.abs_diff(self.line) <= CALL_REACH && !is_late
+    }
+}
 
 impl Messages {
     pub fn line(&mut self, line: &Line<'_>, facts: &mut Facts) {
+        // Markdown would read two tildes as a strike-through, so people escape the one in `kubernetes.io~csi`.
+        if line.text.contains("io\\~") {
+            return self.line(&Line { text: &line.text.replace("io\\~", "io~"), ..*line }, facts);
+        }
         let mut reading = Reading::of(line.text);
         if !line.logged {
             commands::read_output(line.text, &self.command, &mut reading.message);
@@ -66,7 +87,7 @@ impl Messages {
         }
         reading.settle(line.text);
         let message = &mut reading.message;
-        if !is_telling(message, line.logged || reading.from_kernel) {
+        if message.signs.is_empty() || !reading.from_kernel && !is_telling(message, line) {
             return;
         }
         if is_on_node(message) || reading.from_kernel {
@@ -90,7 +111,7 @@ impl Messages {
     fn join_call(&mut self, line: &Line<'_>, reading: &mut Reading) {
         let Message { signs, step, names } = &mut reading.message;
         let named = names_a_volume(names);
-        let call = self.call.as_ref().filter(|call| line.number.abs_diff(call.line) <= CALL_REACH);
+        let call = self.call.as_ref().filter(|call| call.reaches(line));
         if let Some(call) = call {
             let same_step = step.is_none() || *step == call.step;
             let same_device = names.device.is_none()
@@ -102,6 +123,13 @@ impl Messages {
                 .any(|start| line.text.trim_start().starts_with(start));
             let of_a_driver =
                 line.text.contains("GRPC ") || line.text.contains("returned with error");
+            if named
+                && step.is_none()
+                && !names_a_volume(&call.names)
+                && line.text.contains("equest")
+            {
+                *step = call.step;
+            }
             let about_the_disk =
                 signs.any(&[Formatting, HasFilesystem, ProbeFailed, FilesystemDamaged]);
             if same_step
@@ -116,7 +144,12 @@ impl Messages {
         }
         let announces = step.is_some() || names.device.is_some() && line.logged;
         if announces && !signs.has(Succeeded) {
-            self.call = Some(Call { line: line.number, step: *step, names: names.clone() });
+            self.call = Some(Call {
+                line: line.number,
+                when: line.when,
+                step: *step,
+                names: names.clone(),
+            });
         } else if line.text.contains("GRPC call") {
             self.call = None;
         }
@@ -146,29 +179,38 @@ fn names_a_volume(names: &Names) -> bool {
         .any(|name| name.is_some())
 }
 
-/// Whether a message is worth keeping. Prose that mentions an error names nothing, and is not.
-fn is_telling(message: &Message, logged: bool) -> bool {
+/// Whether a message is worth keeping. Prose that mentions an error names nothing, and neither does
+/// another program's log line that happens to use the same words.
+fn is_telling(message: &Message, line: &Line<'_>) -> bool {
     let Message { signs, step, names } = message;
     let named = names_a_volume(names) || names.pod_uid.is_some() || names.path.is_some();
     if *signs == Signs::of(&[Failed]) || signs.has(Succeeded) {
         return step.is_some_and(|step| step != Step::Inspect) && named;
     }
-    let quoted = signs.any(&[
+    let of_another_object = [
         NodeRemoved,
         MachineDeleted,
+        MachineFreed,
+        MachineNotFound,
+        MachineAwaitsDetach,
         PodForceDeleted,
+        PodRemoved,
         DriverMissing,
-        Watcher,
-        DiskAvailable,
-    ]) && [&names.node, &names.machine, &names.pod, &names.driver]
-        .iter()
-        .any(|name| name.is_some());
-    let of_the_scheduler = *step == Some(Step::Schedule);
+        DriverRegistered,
+        MountTimeout,
+        VolumesNotCleaned,
+    ];
+    let names_that = signs.any(&of_another_object)
+        && [&names.node, &names.machine, &names.pod, &names.driver]
+            .iter()
+            .any(|name| name.is_some());
+    let of_a_driver = line.logged
+        && (step.is_some() && line.text.contains("olume") || signs.has(MachineAwaitsDetach));
     !signs.is_empty()
-        && (logged
-            || named
-            || quoted
-            || of_the_scheduler
+        && (named
+            || names_that
+            || of_a_driver
+            || *step == Some(Step::Schedule)
             || names.device.is_some()
             || signs.has(Watcher))
 }

@@ -175,10 +175,10 @@ impl<'a> Collector<'a> {
                 self.ebs_volume = (alone && digits == 17).then(|| &text[start..end + digits]);
             }
             Field::Device if !text[..start].ends_with(|c: char| c.is_ascii_alphanumeric()) => {
-                set(
-                    &mut names.device,
-                    until(&text[start..], b" \"'\\]):,\n\t").trim_end_matches('.'),
-                );
+                let device = until(&text[start..], b" \"'\\]):,\n\t").trim_end_matches('.');
+                if !NO_DISKS.iter().any(|name| after.starts_with(name)) {
+                    set(&mut names.device, device);
+                }
             }
             _ => {}
         }
@@ -193,6 +193,20 @@ impl<'a> Collector<'a> {
     }
 }
 
+const NO_DISKS: [&str; 12] = [
+    "std",
+    "null",
+    "zero",
+    "shm",
+    "fd",
+    "tty",
+    "pts",
+    "log",
+    "kmsg",
+    "fuse",
+    "urandom",
+    "termination",
+];
 const MAX_HOLDERS: usize = 16;
 /// Longer than any name or path that Kubernetes makes.
 const MAX_LENGTH: usize = 1024;

@@ -77,8 +77,9 @@ impl Reading {
         let Message { signs, step, names } = &mut self.message;
         let path = names.path.as_deref().unwrap_or_default();
         let was_called = step.is_some();
-        if step.is_none() && signs.any(&[NotMounted, UnmountBusy, MountRemains]) && !path.is_empty()
-        {
+        let unmounts = signs.any(&[UnmountBusy, MountRemains])
+            || signs.has(NotMounted) && text.contains("mount: ");
+        if step.is_none() && unmounts && !path.is_empty() {
             *step = Some(if names.pod_uid.is_some() { Step::Unpublish } else { Step::Unstage });
         }
         let step = *step;
@@ -88,7 +89,9 @@ impl Reading {
         let started =
             hinted(Hint::Started) && !signs.any(&[ForcedAfterTimeout, ForcedOutOfService]);
         let no_disk = hinted(Hint::Ephemeral) && (!tearing_down || signs.has(Succeeded));
-        if hinted(Hint::Ignored) || started || no_disk {
+        // An operator's own umount may well find nothing mounted.
+        let by_hand = !was_called && signs.has(NotMounted) && text.starts_with("umount: ");
+        if hinted(Hint::Ignored) || started || no_disk || by_hand {
             *signs = Signs::default();
             return;
         }
@@ -99,6 +102,10 @@ impl Reading {
         let missing =
             hinted(Hint::NotFound) && !hinted(Hint::OtherObject) && !signs.has(DriverMissing);
         let busy = hinted(Hint::Busy);
+        if hinted(Hint::Socket) && (setting_up || tearing_down) {
+            signs.add(DriverMissing);
+        }
+        let missing = missing && !hinted(Hint::Socket);
         let was = *signs;
         for (sign, holds) in [
             (Failed, !self.from_kernel && !was.any(&[ForcedAfterTimeout, ForcedOutOfService])),
@@ -110,22 +117,35 @@ impl Reading {
             ),
             (
                 BackendInUse,
-                !was.any(&[MultiAttach, NoFreeSlot, DeviceInUse])
-                    && (setting_up || at(&[Step::Attach]) || text.contains("rbd image")),
+                !was.any(&[MultiAttach, NoFreeSlot])
+                    && (setting_up && !was.has(DeviceInUse)
+                        || at(&[Step::Attach])
+                        || text.contains("rbd image")),
             ),
-            (DeviceNotFound, setting_up),
-            // An operator's own umount may well say so.
+            (DeviceNotFound, setting_up && !was.has(WrongSerial)),
+            (
+                DeviceInUse,
+                self.from_kernel || setting_up || step.is_none() && names.device.is_some(),
+            ),
             (
                 NotMounted,
-                tearing_down && was.has(Failed) && (was_called || !text.starts_with("umount: ")),
+                tearing_down && was.has(Failed) && !was.any(&[VolumeRecordLost, DriverMissing]),
             ),
             (BadSuperblock, !hinted(Hint::NeedsHelper)),
             (VolumeRecordLost, !was.has(DriverMissing)),
             (OrphanedPod, text.contains("rphaned pod")),
-            (FolderNotEmpty, was.has(OrphanedPod)),
+            (
+                FolderNotEmpty,
+                was.has(OrphanedPod) || tearing_down && text.contains("mount: directory not empty"),
+            ),
             (StillWalking, was.has(OwnershipWalk)),
             (ServerBack, text.trim_end().ends_with(" OK")),
-            (NoFreeSlot, at(&[Step::Schedule, Step::Attach]) || step.is_none()),
+            // Network interfaces have a limit too, in the same words.
+            (
+                NoFreeSlot,
+                at(&[Step::Schedule])
+                    || (at(&[Step::Attach]) || step.is_none()) && text.contains("olume"),
+            ),
             (DeadlineExceeded, step.is_some() && !was.has(MountTimeout)),
             (CallPending, step.is_some() || names.handle.is_some()),
             (
@@ -133,7 +153,8 @@ impl Reading {
                 !path.is_empty()
                     && !was.any(&[Formatting, ProbeFailed, FilesystemDamaged, BadSuperblock]),
             ),
-            (NotConnected, !path.is_empty() || step.is_some()),
+            // From mount itself, this is a server that cannot be reached.
+            (NotConnected, (!path.is_empty() || step.is_some()) && !text.contains("mount error(")),
             (StaleHandle, !path.is_empty() || step.is_some()),
             (Formatting, !was.has(DeviceInUse) && !was.has(DeviceNotFound)),
         ] {
@@ -155,6 +176,14 @@ impl Reading {
                 NoFreeSlot,
                 at(&[Step::Attach]) && hinted(Hint::Exhausted) && !hinted(Hint::Throttled),
             ),
+            (
+                BackendInUse,
+                at(&[Step::Attach])
+                    && hinted(Hint::Precondition)
+                    && !was.has(NoFreeSlot)
+                    && text.contains("attached"),
+            ),
+            (PathIoError, hinted(Hint::Unstattable) && !path.is_empty()),
             (RemoveHitMount, rm && !path.is_empty()),
             (MountRemains, busy && tearing_down && !was.has(UnmountBusy) && !path.is_empty()),
             (UnmountBusy, busy && tearing_down && path.is_empty()),
