@@ -1,0 +1,181 @@
+//! Who can repair a finding, and how, going by what the cluster shows now.
+
+use jiff::Timestamp;
+use unmoor_diagnose::{Fault, Finding};
+use unmoor_model::evidence::{AgentReport, Facts};
+use unmoor_model::objects::{Meta, Pod};
+use unmoor_model::report::{self, Report};
+use unmoor_plan::repair::{self, Pace, Place, PodIsEmpty, Repair, Step};
+
+use super::Line;
+
+pub const NO_GUARD: &str = "no guard runs, so nothing can prove that the machine is off: \
+    install it with the chart's guard.enabled=true";
+const NO_AGENT: &str = "no agent reports from the node, so nothing can prove that the volume is \
+    unused: install it with the chart's agent.enabled=true";
+
+pub enum Plan<'a> {
+    Agents(Vec<Job<'a>>),
+    /// With what the guard last said it waits for.
+    Guard { node: &'a str, waiting: Option<&'a str> },
+    /// There is a repair, and nothing installed that could prove it safe.
+    NoWitness(&'static str),
+    ByHand,
+}
+
+/// What one node's agent is asked for.
+pub struct Job<'a> {
+    pub node: &'a str,
+    report: &'a Report,
+    repairs: Vec<Repair>,
+    /// The pods that are past their grace period, and still there.
+    pub overdue: Vec<&'a Meta>,
+}
+
+impl<'a> Plan<'a> {
+    pub fn of(finding: &'a Finding, facts: &'a Facts) -> Self {
+        match finding.fault {
+            Fault::DeadNodeHoldsVolume | Fault::NodeGoneBeforeUnstage => Self::failover(finding, facts),
+            Fault::UnpublishNotIdempotent
+            | Fault::StackedMount
+            | Fault::OrphanPodDir
+            | Fault::KubeletStateLost
+            | Fault::SubpathTeardown
+            | Fault::DeadMount
+            | Fault::ForeignMountRef
+            | Fault::DriverAbsent
+            | Fault::TeardownUnexplained => Self::teardown(finding, facts),
+            _ => Self::ByHand,
+        }
+    }
+
+    fn failover(finding: &'a Finding, facts: &'a Facts) -> Self {
+        let is_ready = |name: &str| facts.nodes.iter().any(|it| it.meta.name == name && it.is_ready());
+        let Some(node) = names(finding, "Node").find(|name| !is_ready(name)) else {
+            return Self::ByHand;
+        };
+        if !facts.leases.iter().any(|lease| lease.meta.name == GUARD_LEASE) {
+            return Self::NoWitness(NO_GUARD);
+        }
+        let fence = facts.fences.iter().find(|fence| fence.open && fence.node == node);
+        Self::Guard { node, waiting: fence.map(|it| it.waiting.as_str()).filter(|it| !it.is_empty()) }
+    }
+
+    fn teardown(finding: &'a Finding, facts: &'a Facts) -> Self {
+        let jobs = facts.reports.iter().map(|report| Job::of(finding, facts, report));
+        let jobs: Vec<_> = jobs.filter(|job| !job.repairs.is_empty() || !job.overdue.is_empty()).collect();
+        let has_agent = |node| facts.reports.iter().any(|report| report.node == node);
+        if !jobs.is_empty() {
+            Self::Agents(jobs)
+        } else if names(finding, "Node").any(has_agent) {
+            Self::ByHand
+        } else {
+            Self::NoWitness(NO_AGENT)
+        }
+    }
+
+    pub fn describe(&self, finding: &Finding) -> Vec<Line> {
+        let by_hand = Line::ByHand(finding.remedy.clone());
+        match self {
+            Self::ByHand => vec![by_hand],
+            Self::NoWitness(why) => vec![Line::NoProof((*why).to_owned()), by_hand],
+            Self::Agents(jobs) => jobs.iter().flat_map(Job::describe).collect(),
+            Self::Guard { node, waiting } => vec![
+                Line::Step(format!("ask the guard to move the pods and volumes off {node}")),
+                match waiting {
+                    Some(why) => Line::NoProof((*why).to_owned()),
+                    None => Line::Proof(GUARDS_PROOF.into()),
+                },
+            ],
+        }
+    }
+}
+
+const GUARD_LEASE: &str = "unmoor-guard";
+const GUARDS_PROOF: &str = "the guard acts only if the provider says that the machine is off, and \
+    the node's Lease has missed a renewal";
+
+impl<'a> Job<'a> {
+    fn of(finding: &Finding, facts: &'a Facts, AgentReport { node, report }: &'a AgentReport) -> Self {
+        let now = facts.clock.now();
+        let has_pod = |uid: &str| finding.subjects.iter().any(|it| it.kind == "Pod" && it.uid == uid);
+        let is_concerned = |repair: &Repair| match &repair.place {
+            Place::Volume { pod, .. } | Place::SubPath { pod, .. } => has_pod(pod),
+            Place::Staged { folder } => is_staging_of(finding, folder),
+        };
+        let mut repairs = repair::plan(report, now, Pace::Asked);
+        repairs.retain(is_concerned);
+        let overdue = facts.pods.iter().map(|pod| &pod.fact);
+        let overdue = overdue.filter(|pod| pod.node == *node && is_overdue(pod, now));
+        let overdue = overdue.map(|pod| &pod.meta).filter(|meta| has_pod(&meta.uid)).collect();
+        Self { node, report, repairs, overdue }
+    }
+
+    /// The pods' UIDs and the staging folders.
+    pub fn places(&self) -> (Vec<String>, Vec<String>) {
+        let mut pods: Vec<_> = self.overdue.iter().map(|meta| meta.uid.clone()).collect();
+        let mut staged = Vec::new();
+        for repair in &self.repairs {
+            match &repair.place {
+                Place::Volume { pod, .. } | Place::SubPath { pod, .. } => pods.push(pod.clone()),
+                Place::Staged { folder } => staged.push(folder.clone()),
+            }
+        }
+        pods.sort_unstable();
+        pods.dedup();
+        (pods, staged)
+    }
+
+    fn describe(&self) -> Vec<Line> {
+        let mut lines = Vec::new();
+        for Repair { place, next, .. } in &self.repairs {
+            match next {
+                Ok(action) => lines.extend([
+                    Line::Step(format!("on {}, {action}", self.node)),
+                    Line::Proof(action.proof()),
+                ]),
+                Err(wait) if wait.is_progress() => lines.push(Line::Pending(wait.to_string())),
+                Err(wait) => lines.push(Line::NoProof(format!("{place}: {wait}"))),
+            }
+        }
+        if !lines.iter().any(|line| matches!(line, Line::NoProof(_))) {
+            lines.extend(self.overdue.iter().flat_map(|pod| self.describe_deletion(pod)));
+        }
+        lines
+    }
+
+    fn describe_deletion(&self, pod: &Meta) -> Vec<Line> {
+        let name = format!("{}/{}", pod.namespace, pod.name);
+        let unmounted = |repair: &Repair| match repair.next.as_ref().map(|action| action.step()) {
+            Ok(Step::Unmount { layers }) if repair.place.pod() == Some(&pod.uid) => *layers,
+            _ => 0,
+        };
+        let Some(seen) = self.report.pod(&pod.uid) else {
+            return vec![Line::NoProof(format!("the agent's report does not list pod {name}"))];
+        };
+        let mounts = seen.mounts.saturating_sub(self.repairs.iter().map(unmounted).sum());
+        match PodIsEmpty::check(&report::Pod { mounts, ..seen.clone() }) {
+            Ok(()) => vec![
+                Line::Step(format!("delete pod {name} by its UID, unless the kubelet does")),
+                Line::Proof("the agent must report afresh that it has no containers and no mounts".into()),
+            ],
+            // The repairs above may let the kubelet finish.
+            Err(_) if !self.repairs.is_empty() => Vec::new(),
+            Err(why) => vec![Line::NoProof(format!("pod {name}: {why}"))],
+        }
+    }
+}
+
+fn is_overdue(pod: &Pod, now: Timestamp) -> bool {
+    pod.meta.deleted.is_some_and(|end_of_grace| end_of_grace <= now)
+}
+
+fn is_staging_of(finding: &Finding, folder: &str) -> bool {
+    let last = folder.rsplit('/').next().unwrap_or_default();
+    names(finding, "PersistentVolume").any(|name| name == last)
+        || names(finding, "Disk").any(|handle| unmoor_model::kubelet::handle_hash(handle) == last)
+}
+
+fn names<'a>(finding: &'a Finding, kind: &'a str) -> impl Iterator<Item = &'a str> {
+    finding.subjects.iter().filter(move |it| it.kind == kind).map(|it| it.name.as_str())
+}

@@ -1,0 +1,58 @@
+//! A finished pod stays Terminating. The agent only observes, and `unmoor fix` does the asking.
+
+use anyhow::{Result, ensure};
+use lab_rig::{Json, Lab, Program, Verdict, eventually};
+use serde_json::json;
+
+use super::stage::{self, NODE, Pod, bare};
+use crate::table::Run;
+
+const FAULTS: &[&str] = &["teardown-unexplained", "foreign-mount-ref"];
+
+pub async fn run(run: Run) -> Result<Verdict> {
+    Lab::run(stage::one_node(&run)?, async |lab| {
+        let node = lab.node(NODE)?;
+        stage::start_agent(lab, "observe").await?;
+        let workload = lab.run_workload(bare("tester")).await?;
+        let pod = Pod::of(&workload).await?;
+        let holder = Program::shell(r#"cd "$0" && exec sleep 99999"#).arg(&pod.target);
+        node.start("holder", holder).await?;
+        let is_there = async || anyhow::Ok(lab.api.find(&pod.path()).await?.is_some());
+        let seen = async |what, wanted: fn(&serde_json::Value) -> bool| {
+            stage::await_report(lab, what, |status| wanted(stage::reported(status, &pod.uid))).await
+        };
+
+        lab.note("the pod is deleted while the kubelet is away, so its container goes on");
+        node.stop("kubelet").await?;
+        lab.api.delete_with(&pod.path(), &json!({"gracePeriodSeconds": 1})).await?;
+        seen("the agent to see the deletion", |pod| pod["standing"] == "Terminating").await?;
+        tokio::time::sleep(lab_rig::secs(2)).await;
+        stage::fix(lab, &["--apply"], 3, "still run").await?;
+
+        lab.note("the kubelet ends the container, but a stray process holds the mount");
+        node.resume("kubelet").await?;
+        eventually("the pod to finish", lab.config.patience, async || {
+            let phase = lab.api.get(&pod.path()).await?.text("/status/phase").to_owned();
+            Ok(phase == "Succeeded" || phase == "Failed")
+        })
+        .await?;
+        seen("the agent to find the holder", |pod| !pod.items("/volumes/0/target/holders").is_empty()).await?;
+        let finding = stage::finding(lab, &pod, FAULTS).await?;
+        ensure!(finding.to_string().contains("sleep"), "the doctor names no holder: {finding}");
+        stage::fix(lab, &["--apply"], 3, "held by sleep").await?;
+        ensure!(is_there().await? && pod.layers(&node).await? == 1, "fix acted without proof");
+
+        lab.note("the process ends, and the kubelet never looks again");
+        node.stop("kubelet").await?;
+        node.stop("holder").await?;
+        seen("the holder to go", |pod| pod.items("/volumes/0/target/holders").is_empty()).await?;
+        stage::fix(lab, &[], 1, "delete pod default/tester").await?;
+        ensure!(is_there().await? && stage::repairs(lab).await?.is_empty(), "a dry run acted");
+        stage::fix(lab, &["--apply"], 0, "no containers and no mounts").await?;
+        ensure!(!is_there().await?, "the pod is still there");
+
+        node.resume("kubelet").await?;
+        lab.run_workload(bare("tester")).await.map(drop)
+    })
+    .await
+}

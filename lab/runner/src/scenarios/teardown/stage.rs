@@ -1,0 +1,139 @@
+//! What these scenarios share: one node, another vendor's driver, and the agent's traces.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use lab_rig::api::{ATTACHMENTS, EVENTS, NODE_REPORTS, PODS};
+use lab_rig::{
+    Config, Json, KUBELET_ROOT, Kind, Lab, Node, Program, Spec, Workload, eventually, tools, until,
+};
+use serde_json::Value;
+
+use crate::table::Run;
+
+pub const NODE: &str = "node-1";
+const RUNTIME: &str = "--runtime-endpoint=unix:///run/containerd/containerd.sock";
+
+/// One node that runs our driver.
+pub fn one_node(run: &Run) -> Result<Config> {
+    Ok(Config { nodes: 1, programs: vec![tools::sibling("lab-driver")?], ..run.config() })
+}
+
+/// One node, for [`start_vendor_driver`].
+pub fn one_vendor_node(run: &Run) -> Result<Config> {
+    Ok(Config { node_driver: false, vendor_name: true, ..one_node(run)? })
+}
+
+pub async fn start_vendor_driver(lab: &Lab, defect: &str) -> Result<Arc<Node>> {
+    let node = lab.node(NODE)?;
+    let program = Program::new(tools::sibling("lab-driver")?)
+        .args(["serve", "--name", &lab.driver, "--kubelet-root", KUBELET_ROOT, "--defect", defect])
+        .args(&node.machine.csi_node.args);
+    node.start("driver", program).await?;
+    eventually("the vendor's driver to register", lab.config.patience, async || {
+        let registered = lab.api.find(&format!("{}/{NODE}", lab_rig::api::CSI_NODES)).await?;
+        Ok(registered.is_some_and(|it| !it.items("/spec/drivers").is_empty()))
+    })
+    .await?;
+    lab.note(format!("the vendor's driver runs, with the defect {defect}"));
+    Ok(node)
+}
+
+/// Returns once the agent has reported in this mode.
+pub async fn start_agent(lab: &Lab, mode: &str) -> Result<()> {
+    lab.start_agent(&*lab.node(NODE)?, &["--mode", mode, RUNTIME]).await?;
+    await_report(lab, "the agent's first report", |status| status["mode"] == mode).await?;
+    lab.note(format!("the agent runs in {mode} mode"));
+    Ok(())
+}
+
+/// Waits until the NodeReport's status is as wanted.
+pub async fn await_report(lab: &Lab, what: &str, wanted: impl Fn(&Value) -> bool) -> Result<()> {
+    eventually(what, lab.config.patience, async || {
+        let report = lab.api.find(&format!("{NODE_REPORTS}/{NODE}")).await?;
+        Ok(report.is_some_and(|report| wanted(&report["status"])))
+    })
+    .await
+}
+
+/// A pod in a NodeReport's status, or null.
+pub fn reported<'a>(status: &'a Value, uid: &str) -> &'a Value {
+    status.items("/report/pods").iter().find(|pod| pod["uid"] == uid).unwrap_or(&Value::Null)
+}
+
+/// The messages of the Events that the agent recorded for its repairs.
+pub async fn repairs(lab: &Lab) -> Result<Vec<String>> {
+    let events = lab.api.list(&format!("{EVENTS}?fieldSelector=reason=VolumeRepaired")).await?;
+    Ok(events.iter().map(|event| event.text("/message").to_owned()).collect())
+}
+
+pub async fn await_repair(lab: &Lab, fault: &str, pod: &Pod) -> Result<()> {
+    let what = format!("an Event for the repair of {fault}");
+    let message = until(&what, lab.config.patience, || async {
+        Ok(repairs(lab).await?.into_iter().find(|it| it.starts_with(fault) && it.contains(&pod.uid)))
+    });
+    lab.note(format!("unmoor: {}", message.await?));
+    Ok(())
+}
+
+/// The live doctor's finding about a pod, which must be of one of `faults`.
+pub async fn finding(lab: &Lab, pod: &Pod, faults: &[&str]) -> Result<Value> {
+    let output = lab.unmoor(&["doctor", "-o", "json", "--pod", &pod.name]).await?;
+    let diagnosis: Value = serde_json::from_str(&output.stdout).context(output.stderr)?;
+    let is_expected = |finding: &&Value| faults.contains(&finding.text("/fault"));
+    let finding = diagnosis.items("/findings").iter().find(is_expected);
+    let finding = finding.with_context(|| format!("the doctor finds no {faults:?}: {diagnosis}"))?;
+    lab.note(format!("the doctor says: {}", finding.text("/summary")));
+    Ok(finding.clone())
+}
+
+/// Runs `unmoor fix`, which must exit with `code` and say `words`.
+pub async fn fix(lab: &Lab, args: &[&str], code: i32, words: &str) -> Result<()> {
+    let output = lab.unmoor_program().arg("fix").args(args).output().await?;
+    let said = format!("{}{}", output.stdout, output.stderr);
+    lab.note(format!("unmoor fix {}:\n{}", args.join(" "), said.trim_end()));
+    ensure!(output.code == Some(code), "fix exited with {:?}, not {code}", output.code);
+    ensure!(said.contains(words), "fix did not say {words:?}");
+    Ok(())
+}
+
+/// A pod that nothing makes again.
+pub fn bare(name: &str) -> Spec {
+    Spec::new(name).kind(Kind::BarePod)
+}
+
+/// A workload's present pod.
+pub struct Pod {
+    pub name: String,
+    pub uid: String,
+    /// Where its volume is published.
+    pub target: String,
+}
+
+impl Pod {
+    pub async fn of(workload: &Workload<'_>) -> Result<Self> {
+        let pod = workload.pods().await?.pop().context("the workload has no pod")?;
+        let (uid, volume) = (pod.uid(), workload.volume().await?);
+        let target = format!("{KUBELET_ROOT}/pods/{uid}/volumes/kubernetes.io~csi/{}/mount", volume.name());
+        Ok(Self { name: pod.name().to_owned(), uid: uid.to_owned(), target })
+    }
+
+    pub fn path(&self) -> String {
+        format!("{PODS}/{}", self.name)
+    }
+
+    pub async fn layers(&self, node: &Node) -> Result<usize> {
+        Ok(node.mounts().await?.iter().filter(|mount| **mount == self.target).count())
+    }
+}
+
+/// Deletes a workload, and waits until its disk is off the node.
+pub async fn retire(lab: &Lab, workload: &Workload<'_>) -> Result<()> {
+    workload.delete().await?;
+    workload.gone().await?;
+    let volume = workload.volume().await?;
+    let names_it = |it: &Value| it["spec"]["source"]["persistentVolumeName"] == volume.name();
+    let detached = async || Ok(!lab.api.list(ATTACHMENTS).await?.iter().any(names_it));
+    let outcome = eventually("the volume to be detached", lab.config.patience, detached).await;
+    outcome.inspect_err(|error| lab.harm(lab_rig::Harm::Stuck, error))
+}
