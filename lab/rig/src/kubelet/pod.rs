@@ -252,7 +252,8 @@ impl Worker {
 
     async fn unmount_all(&self) {
         let mut backoff = Backoff::KUBELET;
-        while let Some(volume) = Recorded::of_pod(&self.uid).pop() {
+        let tracked = |volume: &Recorded| self.kubelet.volumes.tracks(volume);
+        while let Some(volume) = Recorded::of_pod(&self.uid).into_iter().find(tracked) {
             if let Err(error) = self.kubelet.unpublish(&volume).await {
                 let name = volume.unique_name();
                 log(format!("UnmountVolume.TearDown failed for volume {name:?} : {error:#}"));
@@ -260,6 +261,9 @@ impl Worker {
             }
         }
         self.kubelet.volumes.release(&self.uid);
+        while Recorded::of_pod(&self.uid).iter().any(Recorded::is_published) {
+            sleep(LOOP).await;
+        }
     }
 
     async fn write_status(&self, pod: &Value, status: &Value) -> Result<()> {

@@ -32,6 +32,9 @@ pub struct Volumes {
     wanted: Mutex<BTreeMap<String, BTreeSet<String>>>,
     reported: Mutex<BTreeSet<String>>,
     staged: Mutex<BTreeMap<String, Staged>>,
+    /// Folders that were still mounted when the driver said that it had unpublished them. The
+    /// kubelet believes the driver, leaves the folder, and does not call again until it restarts.
+    torn_down: Mutex<BTreeSet<PathBuf>>,
     released: Notify,
 }
 
@@ -69,6 +72,11 @@ impl Recorded {
         unique_name(&self.driver, &self.handle)
     }
 
+    pub fn is_published(&self) -> bool {
+        let table = fs::read_to_string("/proc/self/mountinfo").unwrap_or_default();
+        table.contains(&format!(" {}/mount ", self.dir.display()))
+    }
+
     /// Fails, as the kubelet does, while `mount_point` is mounted or holds files.
     fn remove(&self, mount_point: &str) -> Result<()> {
         let mount_point = self.dir.join(mount_point);
@@ -104,9 +112,14 @@ impl Volumes {
         self.released.notify_one();
     }
 
+    pub fn tracks(&self, volume: &Recorded) -> bool {
+        !lock(&self.torn_down).contains(&volume.dir)
+    }
+
     fn needed(&self) -> BTreeSet<String> {
         let mut names: BTreeSet<_> = lock(&self.wanted).values().flatten().cloned().collect();
-        names.extend(Recorded::published().iter().map(Recorded::unique_name));
+        let published = Recorded::published().into_iter().filter(|one| self.tracks(one));
+        names.extend(published.map(|one| one.unique_name()));
         names
     }
 
@@ -209,6 +222,10 @@ impl Kubelet {
             target_path: volume.dir.join("mount").display().to_string(),
         };
         call(self.plugin(&volume.driver)?.client().await?.node_unpublish_volume(request)).await?;
+        if volume.is_published() {
+            lock(&self.volumes.torn_down).insert(volume.dir.clone());
+            return Ok(());
+        }
         volume.remove("mount")
     }
 
@@ -217,6 +234,15 @@ impl Kubelet {
         if self.volumes.needed().contains(&volume.unique_name()) {
             return Ok(());
         }
+        let name = volume.unique_name();
+        let mut others = Recorded::published();
+        others.retain(|other| other.unique_name() == name && other.is_published());
+        ensure!(
+            others.is_empty(),
+            "the device mount path {:?} is still mounted by other references {:?}",
+            volume.dir.join("globalmount"),
+            Vec::from_iter(others.iter().map(|other| other.dir.join("mount")))
+        );
         *staged = false;
         let request = csi::NodeUnstageVolumeRequest {
             volume_id: volume.handle.clone(),

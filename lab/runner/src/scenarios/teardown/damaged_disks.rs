@@ -164,7 +164,8 @@ async fn freeze_at_first_write(lab: &Lab, node: &Node, file: &Path) -> Result<()
 async fn await_refusal(lab: &Lab, workload: &Workload<'_>, words: &str) -> Result<()> {
     let name = &workload.spec.name;
     let path = format!("{EVENTS}?fieldSelector=reason=FailedMount,involvedObject.name={name}");
-    let event = until(&format!("the driver to refuse {name}"), lab.config.patience, || async {
+    let what = format!("the driver to refuse {name}");
+    let event = until(&what, lab.config.patience, || async {
         Ok(lab.api.list(&path).await?.into_iter().find(|it| it.text("/message").contains(words)))
     });
     lab.note(format!("the pod's Event says: {}", event.await?.text("/message")));
