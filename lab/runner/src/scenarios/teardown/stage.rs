@@ -26,9 +26,10 @@ pub fn one_vendor_node(run: &Run) -> Result<Config> {
 
 pub async fn start_vendor_driver(lab: &Lab, defect: &str) -> Result<Arc<Node>> {
     let node = lab.node(NODE)?;
+    let zone = node.machine.labels.get("topology.kubernetes.io/zone").context("the node has no zone")?;
     let program = Program::new(tools::sibling("lab-driver")?)
         .args(["serve", "--name", &lab.driver, "--kubelet-root", KUBELET_ROOT, "--defect", defect])
-        .args(&node.machine.csi_node.args);
+        .args(["--node-id", &node.machine.node_id, "--zone", zone]);
     node.start("driver", program).await?;
     eventually("the vendor's driver to register", lab.config.patience, async || {
         let registered = lab.api.find(&format!("{}/{NODE}", lab_rig::api::CSI_NODES)).await?;
