@@ -25,7 +25,9 @@ enum Method {
 }
 
 /// The client gives up at the deadline too, with `Cancelled`: any other code is the server's answer.
-pub async fn run(Args { socket, method, volume_id, path, deadline_seconds }: Args) -> anyhow::Result<()> {
+pub async fn run(
+    Args { socket, method, volume_id, path, deadline_seconds }: Args,
+) -> anyhow::Result<()> {
     fn within<T>(seconds: u64, message: T) -> Request<T> {
         let mut request = Request::new(message);
         request.set_timeout(Duration::from_secs(seconds));
@@ -37,7 +39,11 @@ pub async fn run(Args { socket, method, volume_id, path, deadline_seconds }: Arg
             let stage = csi::NodeStageVolumeRequest {
                 volume_id,
                 staging_target_path: path,
-                volume_capability: Some(VolumeCapability::filesystem(Mode::SingleNodeWriter, "ext4", &[])),
+                volume_capability: Some(VolumeCapability::filesystem(
+                    Mode::SingleNodeWriter,
+                    "ext4",
+                    &[],
+                )),
                 ..Default::default()
             };
             client.node_stage_volume(within(deadline_seconds, stage)).await.map(drop)

@@ -72,7 +72,8 @@ fn unmount_once(path: &str) -> anyhow::Result<bool> {
 /// Logs one line for each call, which scenarios count.
 fn reply<T: Default>(call: &str, path: &str, outcome: anyhow::Result<()>) -> Reply<T> {
     let outcome = outcome.map_err(|error| format!("{error:#}"));
-    let verdict = outcome.as_ref().map_or_else(|error| format!("failed: {error:?}"), |()| "ok".into());
+    let verdict =
+        outcome.as_ref().map_or_else(|error| format!("failed: {error:?}"), |()| "ok".into());
     println!("{:.3} {call} {path} {verdict}", jiff::Timestamp::now());
     outcome.map(|()| Response::new(T::default())).map_err(Status::internal)
 }
@@ -107,7 +108,8 @@ impl node_server::Node for Node {
         &self,
         request: Request<csi::NodeStageVolumeRequest>,
     ) -> Reply<csi::NodeStageVolumeResponse> {
-        let csi::NodeStageVolumeRequest { volume_id, staging_target_path: path, .. } = request.get_ref();
+        let csi::NodeStageVolumeRequest { volume_id, staging_target_path: path, .. } =
+            request.get_ref();
         reply("NodeStageVolume", path, disk::stage(volume_id, path))
     }
 
@@ -123,7 +125,8 @@ impl node_server::Node for Node {
         &self,
         request: Request<csi::NodePublishVolumeRequest>,
     ) -> Reply<csi::NodePublishVolumeResponse> {
-        let csi::NodePublishVolumeRequest { staging_target_path, target_path, .. } = request.get_ref();
+        let csi::NodePublishVolumeRequest { staging_target_path, target_path, .. } =
+            request.get_ref();
         reply("NodePublishVolume", target_path, self.publish(staging_target_path, target_path))
     }
 

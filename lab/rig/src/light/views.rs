@@ -16,7 +16,11 @@ use crate::node::Plugged;
 const PRIVATE: [&str; 5] = ["sys/block", "sys/class/block", "sys/dev/block", "var/lib", "dev"];
 
 pub fn create(dir: &Path) -> Result<()> {
-    for folder in PRIVATE.iter().chain(&["dev/shm", "var/lib/kubelet/plugins_registry"]) {
+    for folder in PRIVATE.iter().chain(&[
+        "dev/shm",
+        "var/lib/kubelet/plugins_registry",
+        "var/lib/kubelet/pods",
+    ]) {
         fs::create_dir_all(dir.join(folder))?;
     }
     for name in ["null", "zero", "full", "random", "urandom", "loop-control"] {

@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use anyhow::Context;
 use jiff::{SignedDuration, Timestamp};
-use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 use unmoor_api::node_report::{Answer, NodeReport, Request};
@@ -24,7 +23,11 @@ const REQUEST_LIFE: SignedDuration = SignedDuration::from_mins(5);
 const KUBELETS_TURN: Duration = Duration::from_secs(10);
 
 /// Adds to `lines` as it goes, so that an error loses nothing that was done before it.
-pub async fn carry_out(cluster: &Cluster, job: &Job<'_>, lines: &mut Vec<Line>) -> anyhow::Result<()> {
+pub async fn carry_out(
+    cluster: &Cluster,
+    job: &Job<'_>,
+    lines: &mut Vec<Line>,
+) -> anyhow::Result<()> {
     let (pods, staged) = job.places();
     let Some(answer) = ask(cluster, job.node, pods, staged, false).await? else {
         lines.push(silence(job.node));
@@ -42,7 +45,8 @@ pub async fn carry_out(cluster: &Cluster, job: &Job<'_>, lines: &mut Vec<Line>) 
         eprintln!("  waiting up to {KUBELET_RETRY:#} for the kubelet's next retry");
         lines.push(await_driver(cluster, job.node, &answer.pods).await?);
     }
-    let deadline = Instant::now() + if has_acted || awaits_driver { KUBELETS_TURN } else { Duration::ZERO };
+    let deadline =
+        Instant::now() + if has_acted || awaits_driver { KUBELETS_TURN } else { Duration::ZERO };
     for overdue in &job.overdue {
         lines.push(pod::remove(cluster, job.node, overdue, deadline).await?);
     }
@@ -77,7 +81,7 @@ pub async fn ask(
     requests[&key] = json!(request);
     let write = async |requests: Value| {
         let patch = json!({"spec": {"requests": requests}});
-        cluster.patch::<IgnoredAny>(&path, Patch::Merge, &patch).await
+        cluster.patch::<Value>(&path, Patch::Merge, &patch).await
     };
 
     write(requests).await?;

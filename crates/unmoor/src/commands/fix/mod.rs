@@ -83,7 +83,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             say(&format!("{}\n  {}", finding.id, finding.summary))?;
             let plan = Plan::of(finding, &facts);
             let mut outcome = show(&plan.describe(finding))?;
-            if args.apply && let Some(lines) = apply(&cluster, &plan, finding).await {
+            if args.apply
+                && let Some(lines) = apply(&cluster, &plan, finding).await
+            {
                 outcome = show(&lines)?;
             }
             worst = worst.max(outcome);
@@ -126,7 +128,10 @@ async fn apply(cluster: &Cluster, plan: &Plan<'_>, finding: &Finding) -> Option<
 
 async fn ask_guard(cluster: &Cluster, node: &str, finding: &Finding) -> anyhow::Result<Vec<Line>> {
     let Some(fence) = unmoor_guard::control::request_recovery(cluster, node).await? else {
-        return Ok(vec![Line::NoProof(plan::NO_GUARD.into()), Line::ByHand(finding.remedy.clone())]);
+        return Ok(vec![
+            Line::NoProof(plan::NO_GUARD.into()),
+            Line::ByHand(finding.remedy.clone()),
+        ]);
     };
     let (name, status) = (&fence.metadata.name, &fence.status);
     let why = status.waiting.as_ref().map_or("it gives no reason", |waiting| &waiting.message);

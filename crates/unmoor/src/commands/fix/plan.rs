@@ -17,7 +17,10 @@ const NO_AGENT: &str = "no agent reports from the node, so nothing can prove tha
 pub enum Plan<'a> {
     Agents(Vec<Job<'a>>),
     /// With what the guard last said it waits for.
-    Guard { node: &'a str, waiting: Option<&'a str> },
+    Guard {
+        node: &'a str,
+        waiting: Option<&'a str>,
+    },
     /// There is a repair, and nothing installed that could prove it safe.
     NoWitness(&'static str),
     ByHand,
@@ -35,7 +38,9 @@ pub struct Job<'a> {
 impl<'a> Plan<'a> {
     pub fn of(finding: &'a Finding, facts: &'a Facts) -> Self {
         match finding.fault {
-            Fault::DeadNodeHoldsVolume | Fault::NodeGoneBeforeUnstage => Self::failover(finding, facts),
+            Fault::DeadNodeHoldsVolume | Fault::NodeGoneBeforeUnstage => {
+                Self::failover(finding, facts)
+            }
             Fault::UnpublishNotIdempotent
             | Fault::StackedMount
             | Fault::OrphanPodDir
@@ -50,20 +55,28 @@ impl<'a> Plan<'a> {
     }
 
     fn failover(finding: &'a Finding, facts: &'a Facts) -> Self {
-        let is_ready = |name: &str| facts.nodes.iter().any(|it| it.meta.name == name && it.is_ready());
+        let is_ready =
+            |name: &str| facts.nodes.iter().any(|it| it.meta.name == name && it.is_ready());
         let Some(node) = names(finding, "Node").find(|name| !is_ready(name)) else {
             return Self::ByHand;
         };
-        if !facts.leases.iter().any(|lease| lease.meta.name == GUARD_LEASE) {
-            return Self::NoWitness(NO_GUARD);
-        }
+        let has_guard = facts.leases.iter().any(|lease| lease.meta.name == GUARD_LEASE);
         let fence = facts.fences.iter().find(|fence| fence.open && fence.node == node);
-        Self::Guard { node, waiting: fence.map(|it| it.waiting.as_str()).filter(|it| !it.is_empty()) }
+        let waiting = fence.map(|it| it.waiting.as_str()).filter(|it| !it.is_empty());
+        // A node whose kubelet alone has stopped looks dead, and its agent still answers.
+        if (!has_guard || waiting.is_some())
+            && let Self::Agents(jobs) = Self::teardown(finding, facts)
+            && jobs.iter().any(Job::has_seen_a_deletion)
+        {
+            return Self::Agents(jobs);
+        }
+        if has_guard { Self::Guard { node, waiting } } else { Self::NoWitness(NO_GUARD) }
     }
 
     fn teardown(finding: &'a Finding, facts: &'a Facts) -> Self {
         let jobs = facts.reports.iter().map(|report| Job::of(finding, facts, report));
-        let jobs: Vec<_> = jobs.filter(|job| !job.repairs.is_empty() || !job.overdue.is_empty()).collect();
+        let jobs: Vec<_> =
+            jobs.filter(|job| !job.repairs.is_empty() || !job.overdue.is_empty()).collect();
         let has_agent = |node| facts.reports.iter().any(|report| report.node == node);
         if !jobs.is_empty() {
             Self::Agents(jobs)
@@ -96,9 +109,14 @@ const GUARDS_PROOF: &str = "the guard acts only if the provider says that the ma
     the node's Lease has missed a renewal";
 
 impl<'a> Job<'a> {
-    fn of(finding: &Finding, facts: &'a Facts, AgentReport { node, report }: &'a AgentReport) -> Self {
+    fn of(
+        finding: &Finding,
+        facts: &'a Facts,
+        AgentReport { node, report }: &'a AgentReport,
+    ) -> Self {
         let now = facts.clock.now();
-        let has_pod = |uid: &str| finding.subjects.iter().any(|it| it.kind == "Pod" && it.uid == uid);
+        let has_pod =
+            |uid: &str| finding.subjects.iter().any(|it| it.kind == "Pod" && it.uid == uid);
         let is_concerned = |repair: &Repair| match &repair.place {
             Place::Volume { pod, .. } | Place::SubPath { pod, .. } => has_pod(pod),
             Place::Staged { folder } => is_staging_of(finding, folder),
@@ -109,6 +127,11 @@ impl<'a> Job<'a> {
         let overdue = overdue.filter(|pod| pod.node == *node && is_overdue(pod, now));
         let overdue = overdue.map(|pod| &pod.meta).filter(|meta| has_pod(&meta.uid)).collect();
         Self { node, report, repairs, overdue }
+    }
+
+    fn has_seen_a_deletion(&self) -> bool {
+        let mut seen = self.overdue.iter().filter_map(|pod| self.report.pod(&pod.uid));
+        seen.any(|pod| pod.standing == report::Standing::Terminating)
     }
 
     /// The pods' UIDs and the staging folders.
@@ -157,7 +180,9 @@ impl<'a> Job<'a> {
         match PodIsEmpty::check(&report::Pod { mounts, ..seen.clone() }) {
             Ok(()) => vec![
                 Line::Step(format!("delete pod {name} by its UID, unless the kubelet does")),
-                Line::Proof("the agent must report afresh that it has no containers and no mounts".into()),
+                Line::Proof(
+                    "the agent must report afresh that it has no containers and no mounts".into(),
+                ),
             ],
             // The repairs above may let the kubelet finish.
             Err(_) if !self.repairs.is_empty() => Vec::new(),

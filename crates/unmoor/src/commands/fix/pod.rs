@@ -10,7 +10,12 @@ use unmoor_plan::repair::PodIsEmpty;
 use super::{Line, agent};
 
 /// The kubelet has until `deadline` to do it by itself.
-pub async fn remove(cluster: &Cluster, node: &str, pod: &Meta, deadline: Instant) -> anyhow::Result<Line> {
+pub async fn remove(
+    cluster: &Cluster,
+    node: &str,
+    pod: &Meta,
+    deadline: Instant,
+) -> anyhow::Result<Line> {
     let name = format!("{}/{}", pod.namespace, pod.name);
     let path = Collection::PODS.within(&pod.namespace).object(&pod.name);
     let find = async || {
@@ -28,7 +33,8 @@ pub async fn remove(cluster: &Cluster, node: &str, pod: &Meta, deadline: Instant
     }
 
     let asked = Timestamp::now();
-    let Some(answer) = agent::ask(cluster, node, vec![pod.uid.clone()], Vec::new(), true).await? else {
+    let Some(answer) = agent::ask(cluster, node, vec![pod.uid.clone()], Vec::new(), true).await?
+    else {
         return Ok(agent::silence(node));
     };
     let seen = answer.pods.into_iter().find(|seen| seen.uid == pod.uid).unwrap_or_default();

@@ -75,6 +75,14 @@ fn with_no_agent_or_guard_the_manual_steps_are_shown() {
 }
 
 #[test]
+fn a_node_that_only_looks_dead_is_left_to_its_agent() {
+    let mut facts = cluster(0, 0);
+    assert_eq!(labels(Fault::DeadNodeHoldsVolume, &facts), ["plan", "proof"]);
+    facts.reports[0].fact.report.pods[0].standing = Standing::Live;
+    assert_eq!(labels(Fault::DeadNodeHoldsVolume, &facts), ["no proof", "by hand"]);
+}
+
+#[test]
 fn a_fault_that_loses_data_is_never_repaired() {
     assert_eq!(labels(Fault::RootDiskWrite, &cluster(0, 1)), ["by hand"]);
 }

@@ -9,7 +9,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use lab_rig::api::{NODE_REPORTS, NODES, PODS};
-use lab_rig::{Config, Json, Lab, NAMESPACE, Process, RELEASE, Task, eventually, secs, sha256, until};
+use lab_rig::{
+    Config, Json, Lab, NAMESPACE, Process, RELEASE, Task, eventually, secs, sha256, until,
+};
 use rustix::mount::{MountFlags, mount, mount_bind};
 use serde_json::{Value, json};
 use tonic::{Request, Response, Status};
@@ -100,7 +102,8 @@ impl<'a> Node<'a> {
         let folder = self.root.join("pods").join(uid);
         for index in 0..2 {
             let (name, handle) = (format!("pvc-{uid}-{index}"), format!("vol-{uid}-{index}"));
-            let staging = format!("plugins/kubernetes.io/csi/{DRIVER}/{}/globalmount", sha256(&handle));
+            let staging =
+                format!("plugins/kubernetes.io/csi/{DRIVER}/{}/globalmount", sha256(&handle));
             let target = format!("volumes/kubernetes.io~csi/{name}/mount");
             let record = json!({"driverName": DRIVER, "volumeHandle": handle, "specVolID": name});
             for path in [self.root.join(staging), folder.join(target)] {
@@ -155,7 +158,9 @@ impl<'a> Node<'a> {
             let woke = async || Ok(self.looks.load(Ordering::SeqCst) > looks);
             eventually("a mount to wake the agent", secs(20), woke).await?;
             let spent = idle(agent).await? - before;
-            costs.push(spent.as_secs_f64() * 1e3 / (self.looks.load(Ordering::SeqCst) - looks) as f64);
+            costs.push(
+                spent.as_secs_f64() * 1e3 / (self.looks.load(Ordering::SeqCst) - looks) as f64,
+            );
         }
         Ok(median(costs))
     }
@@ -178,7 +183,8 @@ fn cpu_time(process: &Process) -> Result<Duration> {
     let pid = process.pid().try_into()?;
     // SAFETY: each call writes one value of the right type, to a local that outlives it.
     let failed = unsafe {
-        libc::clock_getcpuclockid(pid, &mut clock) != 0 || libc::clock_gettime(clock, &mut time) != 0
+        libc::clock_getcpuclockid(pid, &mut clock) != 0
+            || libc::clock_gettime(clock, &mut time) != 0
     };
     ensure!(!failed, "cannot read the agent's CPU time");
     Ok(Duration::new(time.tv_sec.try_into()?, time.tv_nsec.try_into()?))

@@ -12,7 +12,8 @@ use crate::table::Run;
 pub async fn run(run: Run) -> Result<Verdict> {
     Lab::run(stage::one_vendor_node(&run)?, async |lab| {
         let node = stage::start_vendor_driver(lab, "stat-before-unmount").await?;
-        let specs = [bare("damaged"), bare("missing"), Spec { edit, ..bare("subpath") }, bare("dead")];
+        let specs =
+            [bare("damaged"), bare("missing"), Spec { edit, ..bare("subpath") }, bare("dead")];
         let workloads = try_join_all(specs.map(|spec| lab.run_workload(spec))).await?;
         let pods = try_join_all(workloads.iter().map(Pod::of)).await?;
         let [damaged, missing, subpath, dead] = &pods[..] else { unreachable!("four pods") };
@@ -23,11 +24,15 @@ pub async fn run(run: Run) -> Result<Verdict> {
         node.sh(&format!("mount --make-private {bind} && mount -t tmpfs second {bind}")).await?;
         let fuse = "mount -i -t fuse -o fd=3,rootmode=40000,user_id=0,group_id=0 server";
         let target = &dead.target;
-        node.sh(&format!("modprobe fuse && umount {target} && {fuse} {target} 3<>/dev/fuse")).await?;
+        node.sh(&format!("modprobe fuse && umount {target} && {fuse} {target} 3<>/dev/fuse"))
+            .await?;
 
         try_join_all(workloads.iter().map(|workload| workload.delete())).await?;
         stage::start_agent(lab, "observe").await?;
-        stage::await_report(lab, "the agent to find the faults", |it| it["stuck"].as_u64() >= Some(3)).await?;
+        stage::await_report(lab, "the agent to find the faults", |it| {
+            it["stuck"].as_u64() >= Some(3)
+        })
+        .await?;
         for pod in [damaged, missing, dead] {
             let stays = async || Ok(lab.api.get(&pod.path()).await?.is_deleting());
             throughout("the pod is stuck", secs(2), stays).await?;

@@ -43,7 +43,10 @@ pub async fn power_cut(run: Run) -> Result<Verdict> {
         let wiped = copy(&used.file, "wiped").await?;
 
         node.sh("mkdir /run/held").await?;
-        let (old, finished) = (lab.create_workload(bare("used")).await?, lab.create_workload(bare("finished")).await?);
+        let (old, finished) = (
+            lab.create_workload(bare("used")).await?,
+            lab.create_workload(bare("finished")).await?,
+        );
         await_file(lab, &node, "/run/held/finished").await?;
         let halfway = lab.create_workload(bare("halfway")).await?;
         await_file(lab, &node, "/run/held/waiting").await?;
@@ -62,7 +65,11 @@ pub async fn power_cut(run: Run) -> Result<Verdict> {
         tokio::try_join!(halfway.writes_anew(cut), finished.writes_anew(cut))?;
         let refused = async || Ok(refusals() > before);
         eventually("the used disk to be refused again", lab.config.patience, refused).await?;
-        Program::new("cmp").args([used.file.display(), wiped.display()]).output().await?.success()?;
+        Program::new("cmp")
+            .args([used.file.display(), wiped.display()])
+            .output()
+            .await?
+            .success()?;
         lab.note("both formats were finished, and the used disk is unchanged");
         used.restore(lab, &old).await
     })
@@ -73,9 +80,12 @@ pub async fn power_cut(run: Run) -> Result<Verdict> {
 pub async fn errors(run: Run) -> Result<Verdict> {
     Lab::run(stage::one_node(&run)?, async |lab| {
         let node = lab.node(NODE)?;
-        let (mild, grave) =
-            tokio::try_join!(Detached::after_writing(lab, "mild"), Detached::after_writing(lab, "grave"))?;
-        debugfs(&mild.file, &["set_inode_field <12> links_count 3", "set_super_value state 3"]).await?;
+        let (mild, grave) = tokio::try_join!(
+            Detached::after_writing(lab, "mild"),
+            Detached::after_writing(lab, "grave")
+        )?;
+        debugfs(&mild.file, &["set_inode_field <12> links_count 3", "set_super_value state 3"])
+            .await?;
         debugfs(&grave.file, &["clri <2>", "set_super_value state 3"]).await?;
         ensure!(!is_clean(&mild.file).await?, "the damage did not take");
 
@@ -126,7 +136,12 @@ async fn copy(file: &Path, extension: &str) -> Result<PathBuf> {
 
 async fn debugfs(file: &Path, requests: &[&str]) -> Result<()> {
     for request in requests {
-        Program::new("debugfs").args(["-w", "-R", request]).arg(file.display()).output().await?.success()?;
+        Program::new("debugfs")
+            .args(["-w", "-R", request])
+            .arg(file.display())
+            .output()
+            .await?
+            .success()?;
     }
     Ok(())
 }

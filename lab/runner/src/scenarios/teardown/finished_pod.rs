@@ -36,7 +36,10 @@ pub async fn run(run: Run) -> Result<Verdict> {
             Ok(phase == "Succeeded" || phase == "Failed")
         })
         .await?;
-        seen("the agent to find the holder", |pod| !pod.items("/volumes/0/target/holders").is_empty()).await?;
+        seen("the agent to find the holder", |pod| {
+            !pod.items("/volumes/0/target/holders").is_empty()
+        })
+        .await?;
         let finding = stage::finding(lab, &pod, FAULTS).await?;
         ensure!(finding.to_string().contains("sleep"), "the doctor names no holder: {finding}");
         stage::fix(lab, &["--apply"], 3, "held by sleep").await?;

@@ -16,13 +16,16 @@ pub async fn run(run: Run) -> Result<Verdict> {
     Lab::run(stage::one_node(&run)?, async |lab| {
         let node = lab.node(NODE)?;
         stage::start_agent(lab, "recover").await?;
-        let (victim, neighbour) =
-            tokio::try_join!(lab.run_workload(bare("victim")), lab.run_workload(Spec::new("neighbour")))?;
+        let (victim, neighbour) = tokio::try_join!(
+            lab.run_workload(bare("victim")),
+            lab.run_workload(Spec::new("neighbour"))
+        )?;
         let (disk, handle) = (victim.disk().await?, victim.handle().await?);
 
         lab.note("the victim's disk stops answering");
         node.set_disk_hung(&disk, true).await?;
-        let has_stalled = |it: &Value| it.items("/report/devices").iter().any(|it| it["stalled"] == true);
+        let has_stalled =
+            |it: &Value| it.items("/report/devices").iter().any(|it| it["stalled"] == true);
         stage::await_report(lab, "the agent to report the stalled disk", has_stalled).await?;
         let rows = victim.rows_acknowledged();
         for method in ["stage", "unstage"] {
@@ -32,7 +35,8 @@ pub async fn run(run: Run) -> Result<Verdict> {
         lab.note("another volume is published anew, and a new one is formatted");
         let since = Instant::now();
         neighbour.delete_pods().await?;
-        let (newcomer, _) = tokio::try_join!(lab.run_workload(bare("newcomer")), neighbour.writes_anew(since))?;
+        let (newcomer, _) =
+            tokio::try_join!(lab.run_workload(bare("newcomer")), neighbour.writes_anew(since))?;
         let uid = Pod::of(&newcomer).await?.uid;
         let is_listed = |it: &Value| has_stalled(it) && stage::reported(it, &uid)["mounts"] == 1;
         stage::await_report(lab, "the agent to report the new pod", is_listed).await?;
@@ -51,7 +55,12 @@ pub async fn run(run: Run) -> Result<Verdict> {
 
 /// The driver answers a quarter of a second early, which an emulated CPU on a busy host can miss.
 /// A driver that does not answer at all misses every try.
-async fn expect_answer_by_deadline(lab: &Lab, node: &Node, method: &str, handle: &str) -> Result<()> {
+async fn expect_answer_by_deadline(
+    lab: &Lab,
+    node: &Node,
+    method: &str,
+    handle: &str,
+) -> Result<()> {
     for _ in 0..3 {
         let answer = call(lab, node, method, handle, DEADLINE_SECONDS).await?;
         lab.note(format!("{method}, with a deadline of {DEADLINE_SECONDS} s: {answer}"));

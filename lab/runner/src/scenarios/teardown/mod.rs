@@ -1,10 +1,10 @@
 //! Stuck teardowns and the agent's repairs, and the driver's node side under a real kubelet.
 
 mod bench;
+mod broken_teardowns;
 mod damaged_disks;
 mod finished_pod;
 mod hung_disk;
-mod broken_teardowns;
 mod restart_storm;
 mod rights;
 mod stacked_mount;
@@ -34,7 +34,10 @@ pub const SCENARIOS: &[Scenario] = &[
         ..Scenario::new("finished-pod", |run| Box::pin(finished_pod::run(run)))
     },
     Scenario { ci: Some(20), ..Scenario::new("agent-rights", |run| Box::pin(rights::run(run))) },
-    Scenario { vm: true, ..Scenario::new("restart-storm", |run| Box::pin(restart_storm::run(run))) },
+    Scenario {
+        vm: true,
+        ..Scenario::new("restart-storm", |run| Box::pin(restart_storm::run(run)))
+    },
     in_guests(Scenario::new("broken-teardowns", |run| Box::pin(broken_teardowns::run(run)))),
     in_guests(Scenario::new("hung-disk", |run| Box::pin(hung_disk::run(run)))),
     in_guests(Scenario::new("power-cut-in-mkfs", |run| Box::pin(damaged_disks::power_cut(run)))),

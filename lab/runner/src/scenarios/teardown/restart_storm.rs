@@ -25,22 +25,28 @@ pub async fn run(run: Run) -> Result<Verdict> {
     Lab::run(stage::one_node(&run)?, async |lab| {
         let node = lab.node(NODE)?;
         let mut random = fastrand::Rng::with_seed(SEED);
-        let kinds = [Restart::Kubelet, Restart::Driver, Restart::Both, Restart::Driver, Restart::Machine];
+        let kinds =
+            [Restart::Kubelet, Restart::Driver, Restart::Both, Restart::Driver, Restart::Machine];
         let mut restarts: Vec<_> = kinds.into_iter().cycle().take(ROUNDS).collect();
         random.shuffle(&mut restarts);
         // One is replaced at once, over its staged volume. The other's volume is unstaged first.
-        let (mut staying, mut leaving) =
-            tokio::try_join!(lab.run_workload(Spec::new("staying")), lab.run_workload(bare("leaving")))?;
+        let (mut staying, mut leaving) = tokio::try_join!(
+            lab.run_workload(Spec::new("staying")),
+            lab.run_workload(bare("leaving"))
+        )?;
 
         for (round, restart) in restarts.into_iter().enumerate() {
             let (changes, delay) = (random.usize(0..5), Duration::from_millis(random.u64(0..200)));
-            lab.note(format!("round {round}: {restart:?} restarts {delay:?} after {changes} mount changes"));
+            lab.note(format!(
+                "round {round}: {restart:?} restarts {delay:?} after {changes} mount changes"
+            ));
             let disturb = async {
                 await_mount_changes(&node, changes).await?;
                 tokio::time::sleep(delay).await;
                 apply(lab, &node, restart).await
             };
-            (staying, leaving, ()) = tokio::try_join!(replace(staying), recreate(lab, leaving), disturb)?;
+            (staying, leaving, ()) =
+                tokio::try_join!(replace(staying), recreate(lab, leaving), disturb)?;
             tokio::try_join!(staying.writes(), leaving.writes())?;
             expect_no_stack(lab, &node).await?;
         }

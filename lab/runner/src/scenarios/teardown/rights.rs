@@ -18,7 +18,9 @@ pub async fn run(run: Run) -> Result<Verdict> {
         lab.api.post(NODE_REPORTS, &report(OTHER)).await?;
         let account = format!("{RELEASE}-agent");
         let client = async |node| {
-            anyhow::Ok(lab.api.with_token(&lab.control_plane.token(NAMESPACE, &account, node).await?))
+            anyhow::Ok(
+                lab.api.with_token(&lab.control_plane.token(NAMESPACE, &account, node).await?),
+            )
         };
         let (agent, unbound) = (client(Some(NODE)).await?, client(None).await?);
         let (own, other) = (format!("{NODE_REPORTS}/{NODE}"), format!("{NODE_REPORTS}/{OTHER}"));
@@ -46,7 +48,8 @@ pub async fn run(run: Run) -> Result<Verdict> {
         }
 
         lab.api.delete(&own).await?;
-        stage::await_report(lab, "a deleted report to return", |it| it["mode"] == "observe").await?;
+        stage::await_report(lab, "a deleted report to return", |it| it["mode"] == "observe")
+            .await?;
         ensure!(lab.api.get(&own).await?["metadata"]["ownerReferences"][0]["name"] == NODE);
         Ok(())
     })

@@ -26,7 +26,8 @@ pub fn one_vendor_node(run: &Run) -> Result<Config> {
 
 pub async fn start_vendor_driver(lab: &Lab, defect: &str) -> Result<Arc<Node>> {
     let node = lab.node(NODE)?;
-    let zone = node.machine.labels.get("topology.kubernetes.io/zone").context("the node has no zone")?;
+    let zone =
+        node.machine.labels.get("topology.kubernetes.io/zone").context("the node has no zone")?;
     let program = Program::new(tools::sibling("lab-driver")?)
         .args(["serve", "--name", &lab.driver, "--kubelet-root", KUBELET_ROOT, "--defect", defect])
         .args(["--node-id", &node.machine.node_id, "--zone", zone]);
@@ -71,7 +72,10 @@ pub async fn repairs(lab: &Lab) -> Result<Vec<String>> {
 pub async fn await_repair(lab: &Lab, fault: &str, pod: &Pod) -> Result<()> {
     let what = format!("an Event for the repair of {fault}");
     let message = until(&what, lab.config.patience, || async {
-        Ok(repairs(lab).await?.into_iter().find(|it| it.starts_with(fault) && it.contains(&pod.uid)))
+        Ok(repairs(lab)
+            .await?
+            .into_iter()
+            .find(|it| it.starts_with(fault) && it.contains(&pod.uid)))
     });
     lab.note(format!("unmoor: {}", message.await?));
     Ok(())
@@ -83,7 +87,8 @@ pub async fn finding(lab: &Lab, pod: &Pod, faults: &[&str]) -> Result<Value> {
     let diagnosis: Value = serde_json::from_str(&output.stdout).context(output.stderr)?;
     let is_expected = |finding: &&Value| faults.contains(&finding.text("/fault"));
     let finding = diagnosis.items("/findings").iter().find(is_expected);
-    let finding = finding.with_context(|| format!("the doctor finds no {faults:?}: {diagnosis}"))?;
+    let finding =
+        finding.with_context(|| format!("the doctor finds no {faults:?}: {diagnosis}"))?;
     lab.note(format!("the doctor says: {}", finding.text("/summary")));
     Ok(finding.clone())
 }
@@ -115,7 +120,8 @@ impl Pod {
     pub async fn of(workload: &Workload<'_>) -> Result<Self> {
         let pod = workload.pods().await?.pop().context("the workload has no pod")?;
         let (uid, volume) = (pod.uid(), workload.volume().await?);
-        let target = format!("{KUBELET_ROOT}/pods/{uid}/volumes/kubernetes.io~csi/{}/mount", volume.name());
+        let target =
+            format!("{KUBELET_ROOT}/pods/{uid}/volumes/kubernetes.io~csi/{}/mount", volume.name());
         Ok(Self { name: pod.name().to_owned(), uid: uid.to_owned(), target })
     }
 
