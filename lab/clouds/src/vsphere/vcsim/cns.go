@@ -41,7 +41,7 @@ func (m *volumeManager) task(name string, takes time.Duration, work func() any) 
 	})
 	task.Info.DescriptionId = "com.vmware.cns.tasks." + name
 	time.AfterFunc(takes, func() { change(func() { task.Run() }) })
-	return taskBody{&CnsTaskResponse{task.Self}}
+	return &taskBody{&CnsTaskResponse{task.Self}}
 }
 
 func (m *volumeManager) onVolume(name string, takes time.Duration, id cns.CnsVolumeId, work func(*disk) result) soap.HasFault {
@@ -138,7 +138,7 @@ func createFirstClassDisk(name string, datastore reference, size int64, source s
 	spec := types.VslmCreateSpec{Name: name, CapacityInMB: size, KeepAfterDeleteVm: types.NewBool(true), BackingSpec: backing}
 	reply, err := methods.CreateDisk_Task(background, service, &types.CreateDisk_Task{This: *content().VStorageObjectManager, Spec: spec})
 	must(err)
-	made := outcome(reply.Returnval).(types.VStorageObject).Config
+	made := outcome(reply.Returnval).(*types.VStorageObject).Config
 	path := made.Backing.(*types.BaseConfigInfoDiskFileBackingInfo).FilePath
 	d := newDisk(simulator.Map.Get(datastore).(*simulator.Datastore), path, size, source)
 	d.id = made.Id.Id

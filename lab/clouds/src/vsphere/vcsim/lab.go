@@ -82,7 +82,7 @@ func addMachine(name string) string {
 	must(err)
 	datastore := homeDatastore()
 	boot := devices.CreateDisk(controller.(types.BaseVirtualController), datastore.Self, "["+datastore.Name+"] "+name+"/"+name+".vmdk")
-	boot.CapacityInKB = 1024
+	boot.Key, boot.CapacityInKB = 2000, 1024
 	changes, err := append(devices, controller, boot).ConfigSpec(types.VirtualDeviceConfigSpecOperationAdd)
 	must(err)
 	files := &types.VirtualMachineFileInfo{VmPathName: "[" + datastore.Name + "]"}
