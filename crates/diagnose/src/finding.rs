@@ -8,7 +8,7 @@ use unmoor_model::kubelet::handle_hash;
 
 use crate::cases::{Case, insert};
 use crate::remedy::Blanks;
-use crate::world::{PodId, World};
+use crate::world::{Place, PodId, World};
 use crate::{Block, Branch, Fault, Page, tree};
 
 /// More lines of evidence than this add nothing.
@@ -134,6 +134,21 @@ fn follow_down<'w>(case: &mut Case<'w>, world: &World<'w>) {
         let claims = pod
             .into_iter()
             .flat_map(|pod| world.claims_of(&pod.fact).map(|claim| (id.namespace, claim)));
+        if let [only] = Vec::from_iter(case.volumes.iter().copied())[..]
+            && !world.is_persistent_volume(only)
+        {
+            // A teardown names the handle, and the pod's one volume gives it its name.
+            let mounted = world
+                .mounts
+                .iter()
+                .filter(|mount| mount.pod.is(id) && mount.place == Place::Publish)
+                .map(|mount| mount.volume);
+            let own: BTreeSet<&str> =
+                mounted.chain(pod.into_iter().flat_map(|pod| world.volumes_of(pod))).collect();
+            case.volumes.extend(
+                own.iter().filter(|volume| own.len() == 1 && world.may_be_one_volume(volume, only)),
+            );
+        }
         if named_none {
             case.claims.extend(claims);
             let mounted = world

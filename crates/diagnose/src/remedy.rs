@@ -72,8 +72,10 @@ impl Blanks {
             ("device", devices.collect()),
             ("path", paths.clone()),
         ]);
+        let has_names = volumes().next().is_some();
         let shown = case.volumes.iter().filter(|volume| {
-            world.is_persistent_volume(volume) || !world.aliases.disk(volume).handle.is_empty()
+            world.is_persistent_volume(volume)
+                || !has_names && !world.aliases.disk(volume).handle.is_empty()
         });
         let claims = case.claims.iter().map(|claim| claim.1);
         let volume = if case.volumes.is_empty() && !case.claims.is_empty() {

@@ -85,15 +85,22 @@ fn phantoms(cases: &mut Cases<'_, '_>) {
         world.with(DeviceNotFound).filter(is_recorded),
     );
     for answer in world.with(DiskAvailable) {
-        let recorded = world
-            .attachments(answer.volume)
-            .iter()
-            .find(|it| it.attached && it.meta.deleted.is_none());
+        // The platform answers by handle, which a paste may never tie to its one failing volume.
+        let mut failing = world
+            .with(DeviceNotFound)
+            .map(|clue| clue.volume)
+            .filter(|volume| world.may_be_one_volume(volume, answer.volume));
+        let volume = failing
+            .next()
+            .filter(|first| failing.all(|other| other == *first))
+            .unwrap_or(answer.volume);
+        let recorded =
+            world.attachments(volume).iter().find(|it| it.attached && it.meta.deleted.is_none());
         let missed = world
-            .about(answer.volume)
+            .about(volume)
             .find(|clue| clue.has(DeviceNotFound) && world.healed(clue, Patience::None).is_none());
         if recorded.is_some() || missed.is_some() {
-            let case = cases.open(PhantomAttachment, answer.volume, PHANTOM).clue(answer);
+            let case = cases.open(PhantomAttachment, volume, PHANTOM).clue(answer);
             missed.map(|clue| case.clue(clue));
         }
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::SignedDuration;
 use unmoor_model::evidence::Sign::*;
-use unmoor_model::evidence::Step;
+use unmoor_model::evidence::{Signs, Step};
 
 use crate::Fault::{self, *};
 use crate::NoteKind;
@@ -133,10 +133,15 @@ pub fn run<'a, 'w>(cases: &mut Cases<'a, 'w>) {
             Some(volume) => {
                 let anchor =
                     if volume.is_empty() { format!("{node} {device}") } else { volume.to_owned() };
-                add(cases.open(fault, &anchor, cause).volume(volume));
+                let case = cases.open(fault, &anchor, cause).volume(volume);
+                add(case);
+                add_mounts(case, world, errors[0]);
+                add_victim(case, world, errors[0]);
             }
             None if shows(&errors, &[DuplicateUuid]) => {
-                add(cases.open(fault, &format!("{node} {device}"), cause))
+                let case = cases.open(fault, &format!("{node} {device}"), cause);
+                add(case);
+                add_victim(case, world, errors[0]);
             }
             None => cases.note_lesser(
                 fault,
@@ -146,6 +151,29 @@ pub fn run<'a, 'w>(cases: &mut Cases<'a, 'w>) {
                 errors[0],
             ),
         }
+    }
+}
+
+fn add_mounts<'w>(case: &mut Case<'w>, world: &World<'w>, error: &Clue<'w>) {
+    for mount in mounts_of(world, error.node, error.device())
+        .filter(|mount| matches!(mount.place, Place::Publish | Place::Stage))
+    {
+        case.mount(mount);
+    }
+}
+
+/// Gives a case without a volume the only one that fails on its node with no reason of its own.
+fn add_victim<'w>(case: &mut Case<'w>, world: &World<'w>, error: &Clue<'w>) {
+    let is_bare = |clue: &&Clue<'w>| {
+        clue.signs == Signs::of(&[Failed])
+            && clue.at(&[Step::Stage, Step::Publish, Step::Unpublish, Step::Unstage])
+    };
+    let failing = world.with(Failed).filter(is_bare).filter(|clue| {
+        clue.may_share_node(error) && world.healed(clue, Patience::Retries).is_none()
+    });
+    let failing: Vec<_> = failing.take_while(|_| case.volumes.is_empty()).collect();
+    if failing.iter().all(|clue| clue.volume == failing[0].volume) {
+        failing.into_iter().fold(case, |case, clue| case.clue(clue));
     }
 }
 
@@ -229,7 +257,9 @@ fn pulled<'a, 'w>(cases: &mut Cases<'a, 'w>, errors: &[&'a Clue<'w>], volume: &'
     let was_mounted =
         errors.iter().any(|clue| clue.signs.any(&[FilesystemAborted, FilesystemError]));
     let fits = |cause: &&Clue<'w>, reach| {
-        cause.may_share_node(error) && agree(cause.volume, volume) && cause.is_near(error, reach)
+        cause.may_share_node(error)
+            && world.may_be_one_volume(cause.volume, volume)
+            && cause.is_near(error, reach)
     };
     let forced = world
         .with_any(&[ForcedAfterTimeout, ForcedOutOfService, DetachedByHand])
@@ -265,6 +295,7 @@ fn pulled<'a, 'w>(cases: &mut Cases<'a, 'w>, errors: &[&'a Clue<'w>], volume: &'
         "{volume} was detached from {node} while it was mounted there and being written to.",
     );
     case.node(error.node).clue(cause).volume(volume);
+    add_mounts(case, world, error);
     for error in errors {
         case.clue(error);
     }
@@ -324,6 +355,7 @@ pub fn hung_tasks<'a, 'w>(cases: &mut Cases<'a, 'w>) {
             clues,
             |case, clue| {
                 case.detail(format!("{} as {state}", clue.holders().next().unwrap_or("it")));
+                add_victim(case, world, clue);
             },
         );
     }

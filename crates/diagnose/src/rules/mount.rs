@@ -129,24 +129,33 @@ fn claimed_devices<'w>(cases: &mut Cases<'_, 'w>) {
 }
 
 /// Older kubelets log this as each walk starts, however short, so something must show that it goes on.
-fn ownership_walks(cases: &mut Cases<'_, '_>) {
+fn ownership_walks<'w>(cases: &mut Cases<'_, 'w>) {
     let world = cases.world;
-    let goes_on = |walk: &&Clue<'_>| {
+    let goes_on = |walk: &&Clue<'w>| {
         let since = walk.first.zip(walk.last).map(|(first, last)| last.duration_since(first));
         walk.history.count > 1 && since.is_none_or(|since| since >= SignedDuration::from_mins(1))
+            || world.timeouts_after(walk).next().is_some()
             || walk.has(StillWalking)
             || walk.first.is_none()
             || world.pod(walk.pod).is_some_and(|pod| pod.phase == "Pending")
-            || world.about_pod(walk.pod).any(|clue| {
-                clue.signs.any(&[MountTimeout, DeadlineExceeded]) && clue.outlasts(walk)
-            })
+            || world
+                .about_pod(walk.pod)
+                .any(|clue| clue.has(DeadlineExceeded) && clue.outlasts(walk))
     };
     let (long, unknown): (Vec<_>, Vec<_>) =
         world.with(OwnershipWalk).filter(|clue| !world.is_diskless(clue.path())).partition(goes_on);
     let cause = "{pod} waits while the owner or label of every file on {volume} is changed.";
     let rule =
         Rule { fault: SlowOwnershipWalk, patience: Patience::Minutes, anchor: by_volume, cause };
-    cases.judge(rule, long);
+    cases.judge_with(rule, long, |case, walk| {
+        if let [timeout] = world.timeouts_after(walk).collect::<Vec<_>>()[..] {
+            case.pods
+                .iter_mut()
+                .filter(|pod| pod.may_be(timeout.pod))
+                .for_each(|pod| pod.fill_from(timeout.pod));
+            case.quote(timeout);
+        }
+    });
     for walk in unknown.into_iter().filter(|walk| world.healed(walk, Patience::Time).is_none()) {
         cases.note_lesser(
             SlowOwnershipWalk,
@@ -202,6 +211,17 @@ fn finalizers(cases: &mut Cases<'_, '_>) {
         for pod in users.iter().filter_map(|pod| world.pod(*pod)) {
             case.pod_object(pod, world);
         }
+    }
+    let undated = world
+        .objects
+        .claims
+        .iter()
+        .map(|claim| &claim.meta)
+        .chain(world.objects.volumes.iter().map(|volume| &volume.meta));
+    for meta in undated.filter(|meta| {
+        meta.deleted.is_some() && world.facts.clock.collected.is_none() && !is_overdue(world, meta)
+    }) {
+        cases.note(NoteKind::Brief, format!("{} is being deleted, but the evidence does not show that it has been for long. `--now` sets the time.", meta.name));
     }
     for volume in world.objects.volumes.iter().filter(|volume| is_overdue(world, &volume.meta)) {
         let (name, long) = (&volume.fact.meta.name, how_long(world, &volume.meta));

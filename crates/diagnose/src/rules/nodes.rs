@@ -81,8 +81,12 @@ pub fn is_dead(world: &World<'_>, name: &str) -> bool {
         }
         None => {
             let mut changes = world.with(NodeNotReady).filter(|clue| clue.node == name);
-            changes
-                .any(|down| !world.with(NodeReady).any(|up| up.node == name && up.outlasts(down)))
+            changes.any(|down| {
+                !world
+                    .with(NodeReady)
+                    .chain(world.with(ContainerStarted))
+                    .any(|up| up.node == name && up.outlasts(down))
+            })
         }
     }
 }

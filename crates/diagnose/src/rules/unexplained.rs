@@ -156,7 +156,6 @@ fn other_failures<'a, 'w>(cases: &mut Cases<'a, 'w>) {
         CallPending,
         NoFreeSlot,
         OwnershipWalk,
-        DiskNotFound,
     ];
     for clue in world.with(Failed).filter(|clue| !clue.volume.is_empty() && !clue.signs.any(&known))
     {

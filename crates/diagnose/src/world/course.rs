@@ -266,6 +266,11 @@ impl<'w> World<'w> {
         {
             return false;
         }
+        if clue.has(OwnershipWalk)
+            && self.timeouts_after(clue).any(|timeout| !self.has_stopped(timeout, patience))
+        {
+            return false;
+        }
         let slack = if matches!(clue.history.last.when, Some(When::Yearless(_))) {
             ANY_ZONE
         } else {

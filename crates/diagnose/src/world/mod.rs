@@ -359,6 +359,28 @@ impl<'w> World<'w> {
             || !is_hash && self.aliases.disk(volume).handle != volume
     }
 
+    /// Whether nothing says that two names are of two volumes, as when one is a handle that no object explains.
+    pub fn may_be_one_volume(&self, a: &str, b: &str) -> bool {
+        let pairs = |handle, name| {
+            !self.is_persistent_volume(handle)
+                && self.is_persistent_volume(name)
+                && self.aliases.disk(name).handle.is_empty()
+        };
+        agree(a, b) || pairs(a, b) || pairs(b, a)
+    }
+
+    /// The kubelet's timeouts that followed a clue and may be its pod's: one line may have only the
+    /// pod's UID, and the other only its name.
+    pub fn timeouts_after<'s>(&'s self, clue: &'s Clue<'w>) -> impl Iterator<Item = &'s Clue<'w>> {
+        let is_its = move |timeout: &&Clue<'w>| {
+            timeout.pod.is(clue.pod)
+                || timeout.pod.may_be(clue.pod)
+                    && timeout.may_share_node(clue)
+                    && timeout.is_near(clue, SignedDuration::from_mins(10))
+        };
+        self.with(Sign::MountTimeout).filter(is_its).filter(move |timeout| timeout.outlasts(clue))
+    }
+
     /// Whether a claim or a pod still counts on the volume.
     pub fn is_bound(&self, volume: &str) -> bool {
         self.claim_of(volume).is_some() || self.about(volume).any(|clue| clue.at(&[Step::Attach]))

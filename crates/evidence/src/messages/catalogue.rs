@@ -190,7 +190,7 @@ pub const PHRASES: &[(Clue, &[&str])] = &[
     (Clue::Says(PathIoError), &["input/output error"]),
     (Clue::Says(NotMounted), &[
         "not mounted", "not currently mounted", "not a mount point", "not a mountpoint", "no mount point specified",
-        "mountpoint not found", "already unmounted", "code = NotFound",
+        "mountpoint not found", "already unmounted", "invalid argument", "code = NotFound",
     ]),
     (Clue::Says(StillReferenced), &["still mounted by other references"]),
     (Clue::Says(OrphanedPod), &[" found, but "]),

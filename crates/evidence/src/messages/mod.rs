@@ -256,15 +256,39 @@ fn record(
     facts.symptoms.record(message, History { first, last, count, backoff_seconds, quote });
 }
 
-/// The part of a message that is worth showing: from the kubelet's own error on, and around `crux`.
+/// The part of a message that is worth showing: the kubelet's own error, around `crux`, in whole words.
 fn excerpt(text: &str, crux: usize, routine: bool) -> &str {
-    let length = if routine { 200 } else { 900 };
-    let start = text.find("). Error: ").map_or(0, |at| at + "). Error: ".len());
-    let start = if routine {
-        start
-    } else {
-        start.max((crux + 200).min(text.len()).saturating_sub(length))
-    };
-    let start = text.ceil_char_boundary(start);
-    text[start..text.floor_char_boundary(start + length)].trim()
+    const ERROR: &str = "). Error: ";
+    let length = if routine { 260 } else { 900 };
+    let error = text.find(ERROR).map(|at| at + ERROR.len());
+    // In a pasted report, prose may follow the closing quote.
+    let closing = error.filter(|at| text[*at..].starts_with('"')).and_then(|at| {
+        let mut quotes = text[at + 1..].match_indices('"').map(|(offset, _)| at + 1 + offset);
+        quotes.find(|quote| !text[..*quote].ends_with('\\')).filter(|quote| *quote >= crux)
+    });
+    let text = &text[..closing.map_or(text.len(), |quote| quote + 1)];
+    let skipped = if routine { 0 } else { (crux + 200).min(text.len()).saturating_sub(length) };
+    let rest = &text[text.ceil_char_boundary(skipped.max(error.unwrap_or(0)))..];
+    let kept = &rest[..rest.floor_char_boundary(length)];
+    kept.rsplit_once(' ')
+        .filter(|_| kept.len() < rest.len())
+        .map_or(kept, |(whole, _)| whole)
+        .trim()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_excerpt_is_the_error_alone_in_whole_words() {
+        let pasted = r#"Operation failed (durationBeforeRetry 1s). Error: "no \"disk\"" But on 4.10 it works"#;
+        assert_eq!(excerpt(pasted, 0, false), r#""no \"disk\"""#);
+        assert!(excerpt(&"seven77 ".repeat(99), 0, true).ends_with(" seven77"));
+    }
+
+    #[test]
+    fn the_needles_fit_a_vectorised_search() {
+        assert!(NEEDLES.len() <= 64 && NEEDLES.iter().all(|needle| needle.len() >= 5));
+    }
 }

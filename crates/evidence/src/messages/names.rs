@@ -33,7 +33,7 @@ pub enum Field {
 pub const MARKERS: &[(Field, &[&str])] = &[
     (Field::Described, &["for volume "]),
     (Field::Volume, &["InnerVolumeSpecName ", "persistentvolume pvc", " PV=", " pv=", "PersistentVolumes whose names are:"]),
-    (Field::Claim, &[" PVC=", "persistentvolumeclaim="]),
+    (Field::Claim, &[" PVC=", "persistentvolumeclaim=", "PersistentVolumeClaims=", "PersistentVolumeClaims: "]),
     (Field::CsiName, &["kubernetes.io/csi/"]),
     (Field::InTreeName, &[
         "kubernetes.io/aws-ebs/", "kubernetes.io/cinder/", "kubernetes.io/vsphere-volume/", "kubernetes.io/gce-pd/",

@@ -79,6 +79,10 @@ fn standing(
     reading.settle(text);
     let found = std::mem::replace(&mut reading.message.names, names);
     reading.message.names.holders = found.holders;
+    if found.claim.is_some() {
+        (reading.message.names.namespace, reading.message.names.claim) =
+            (found.namespace, found.claim);
+    }
     set(&mut reading.message.names.handle, found.handle.as_deref().unwrap_or_default());
     set(&mut reading.message.names.volume, found.volume.as_deref().unwrap_or_default());
     if step.is_some() || reading.message.signs.has(MachineAwaitsDetach) {
@@ -171,7 +175,7 @@ fn read_event(event: &Event, origin: &Origin, facts: &mut Facts) {
         ("Killing", _) if text.starts_with("Stopping") => Some(Signs::of(&[Stopping])),
         ("NodeVolumesDetached", _) => Some(Signs::of(&[MachineFreed])),
         ("FailedKillPod", _) => Some(Signs::of(&[KillFailed])),
-        ("NodeNotReady", "node") => Some(Signs::of(&[NodeNotReady])),
+        ("NodeNotReady", _) => Some(Signs::of(&[NodeNotReady])),
         ("NodeReady", _) => Some(Signs::of(&[NodeReady])),
         ("RemovingNode" | "DeletingNode", _) => Some(Signs::of(&[NodeRemoved])),
         ("Deleted" | "SuccessfulDeleteMachine" | "Delete", "machine") => {

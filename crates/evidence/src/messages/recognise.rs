@@ -144,7 +144,7 @@ impl Reading {
             (
                 NoFreeSlot,
                 at(&[Step::Schedule])
-                    || (at(&[Step::Attach]) || step.is_none()) && text.contains("olume"),
+                    || (at(&[Step::Attach]) || step.is_none()) && !text.contains("Interface count"),
             ),
             (DeadlineExceeded, step.is_some() && !was.has(MountTimeout)),
             (CallPending, step.is_some() || names.handle.is_some()),
