@@ -32,6 +32,10 @@ pub async fn run(run: Run) -> Result<Verdict> {
         }
 
         lab.note("the pod is deleted");
+        if run.control {
+            workload.delete().await?;
+            return stage::await_removal(lab, &pod).await;
+        }
         stage::retire(lab, &workload).await?;
         stage::await_repair(lab, "stacked-mount", &pod).await?;
         let heir = lab.run_workload(bare("db")).await?;

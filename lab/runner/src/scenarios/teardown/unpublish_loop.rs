@@ -33,7 +33,7 @@ pub async fn run(run: Run) -> Result<Verdict> {
         eventually("the driver to fail again and again", lab.config.patience, looping).await?;
         lab.note("the driver fails on \"not mounted\" for both pods");
         if run.control {
-            return evicted.writes_anew(returned).await.map(drop);
+            return stage::await_removal(lab, &pods[0]).await;
         }
 
         stage::start_agent(lab, "recover").await?;
