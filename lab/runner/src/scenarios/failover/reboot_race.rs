@@ -20,8 +20,8 @@ use crate::table::Run;
 
 /// Races side by side in one cluster, which has three nodes for each so that it is no mass outage.
 const LANES: usize = 7;
-/// The Fence, its intent, the taint, the gate, out-of-service, the forced delete and the untaint.
-const FEWEST_WRITES: usize = 7;
+/// The Fence, its intent, the taint, the gate, out-of-service and the forced delete.
+const FEWEST_WRITES: usize = 6;
 
 #[derive(Clone, Copy)]
 enum Step {
