@@ -9,7 +9,7 @@ use crate::wait::secs;
 
 #[derive(Clone, Debug)]
 pub struct Config {
-    /// Where logs and bundles go. It is emptied of nothing, and kept.
+    /// Where logs and bundles go.
     pub logs: PathBuf,
     /// Shown on each line of the timeline, where several labs run at once.
     pub label: String,
@@ -41,7 +41,7 @@ impl Config {
             provider,
             vm,
             nodes: if vm { 2 } else { 3 },
-            patience: secs(if vm { 420 } else { 180 }),
+            patience: secs(if vm { 900 } else { 180 }),
             chart: true,
             chart_values: Vec::new(),
             controller: true,

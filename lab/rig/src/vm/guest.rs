@@ -96,6 +96,7 @@ impl Body for Guest {
     async fn boot(&self, port: u16, disks: &[Plugged]) -> Result<()> {
         let kernel_line = format!(
             "root=PARTUUID={:08x}-01 rootwait rw init=/init console=ttyS0 quiet mitigations=off no_timer_check tsc=reliable nowatchdog \
+             norandmaps init_on_alloc=0 audit=0 \
              tsc_early_khz={} nvme_core.io_timeout=3600 NODE={} LAB={HOST}:{port} PROGRAM={}",
             super::image::DISK_SIGNATURE,
             counter_khz(),

@@ -28,17 +28,20 @@ pub(crate) async fn start_kubelet(node: &Node, kubeconfig: &str) -> Result<()> {
         "cgroupDriver": "cgroupfs", "makeIPTablesUtilChains": false,
         "localStorageCapacityIsolation": false, "imageGCHighThresholdPercent": 100,
         "evictionHard": {"memory.available": "10Mi"}, "resolvConf": "",
+        "runtimeRequestTimeout": "10m",
     });
     node.write_file("/var/lib/lab/kubelet.json", &config.to_string()).await?;
     node.write_file("/var/lib/lab/kubelet.kubeconfig", kubeconfig).await?;
-    node.start("containerd", Program::new("/usr/bin/containerd")).await?;
+    // Under emulation, garbage collection is much of what the two do.
+    node.start("containerd", Program::new("/usr/bin/containerd").env("GOGC", 400)).await?;
     let kubelet = Program::new("/usr/local/bin/run-kubelet").args([
         "--config=/var/lib/lab/kubelet.json",
         "--kubeconfig=/var/lib/lab/kubelet.kubeconfig",
         "--node-ip=10.0.2.15",
+        "--housekeeping-interval=5m",
         "--v=2",
     ]);
-    node.start("kubelet", kubelet).await
+    node.start("kubelet", kubelet.env("GOGC", 400)).await
 }
 
 /// Makes one of the guest's programs appear at the same path in a pod's first container.
