@@ -29,6 +29,8 @@ kubeletRoot: /var/lib/kubelet
 logLevel: info
 # Run every pod in its node's network, on ports 9809 to 9812, so that none waits for the CNI.
 hostNetwork: false
+# For every container, such as KUBERNETES_SERVICE_HOST where Services need the CNI.
+env: []
 
 guard:
   enabled: true

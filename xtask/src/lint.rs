@@ -33,14 +33,15 @@ fn pure_crates_stay_pure(shell: &Shell) -> Result<()> {
 }
 
 fn other_languages(shell: &Shell) -> Result<()> {
-    let packages = ["actionlint=1.7", "cargo-deny=0.19", "prometheus=2", "shellcheck=0.11"];
+    let packages = ["actionlint=1.7", "cargo-deny=0.19", "shellcheck=0.11"];
     let bin = lab_tools::conda("linters", &packages)?;
     cmd!(shell, "{bin}/cargo-deny --log-level error check licenses bans").run()?;
     cmd!(shell, "{bin}/actionlint -shellcheck {bin}/shellcheck .github/workflows/ci.yaml").run()?;
-    cmd!(shell, "{bin}/promtool test rules deploy/tests/alerts.yaml").run()?;
     let scripts = sources(shell, "*.sh")?;
     cmd!(shell, "{bin}/shellcheck .ci/run {scripts...}").run()?;
 
+    let prometheus = lab_tools::debian_unpacked("prometheus", &["prometheus"])?;
+    cmd!(shell, "{prometheus}/usr/bin/promtool test rules deploy/tests/alerts.yaml").run()?;
     let helm = lab_tools::helm()?;
     let everything = "csi.enabled=true,csi.snapshots=true,monitoring.serviceMonitor=true,\
                       monitoring.alerts=true,monitoring.dashboard=true";

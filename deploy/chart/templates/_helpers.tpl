@@ -148,6 +148,7 @@ resources:
   valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
 - name: POD_IP
   valueFrom: {fieldRef: {fieldPath: status.podIP}}
+{{ include "unmoor.items" .Values.env }}
 {{- end }}
 
 {{/* A list's items, or nothing for an empty list. */}}

@@ -29,6 +29,9 @@ spec:
             - agent
             - --mode={{ $agent.mode }}
             - {{ printf "--kubelet-root=%s" .Values.kubeletRoot | quote }}
+            {{- with $agent.criSocket }}
+            - {{ printf "--runtime-endpoint=unix://%s" . | quote }}
+            {{- end }}
             {{- include "unmoor.telemetryArgs" $role | nindent 12 }}
             {{- include "unmoor.items" $agent.extraArgs | nindent 12 }}
           env:

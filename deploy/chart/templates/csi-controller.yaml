@@ -50,6 +50,8 @@ spec:
             - --leader-election-namespace={{ $.Release.Namespace }}
             - --timeout=120s
             {{- toYaml $args | nindent 12 }}
+          env:
+            {{- include "unmoor.podEnv" $ | nindent 12 }}
           resources:
             {{- toYaml $csi.sidecars.resources | nindent 12 }}
           {{- include "unmoor.unprivilegedContainer" $ | nindent 10 }}

@@ -68,6 +68,8 @@ spec:
             {{- if $guard.managementSecret }}
             - --management-kubeconfig=/etc/unmoor/management/kubeconfig
             {{- end }}
+          env:
+            {{- include "unmoor.podEnv" . | nindent 12 }}
           {{- include "unmoor.unprivilegedContainer" . | nindent 10 }}
           {{- include "unmoor.guardMounts" . | nindent 10 }}
       {{- include "unmoor.guardVolumes" . | nindent 6 }}

@@ -1,6 +1,15 @@
-//! The chart and the image.
+//! The chart installs, upgrades and uninstalls, and what it renders runs.
 
-use crate::table::{Benchmark, Scenario};
+mod containers;
+mod lifecycle;
+mod permissions;
+mod release;
 
-pub const SCENARIOS: &[Scenario] = &[];
+use crate::table::{Benchmark, CLOUDS, Scenario};
+
+pub const SCENARIOS: &[Scenario] = &[Scenario {
+    providers: CLOUDS,
+    ci: Some(60),
+    ..Scenario::new("install", |run| Box::pin(lifecycle::run(run)))
+}];
 pub const BENCHMARKS: &[Benchmark] = &[];
