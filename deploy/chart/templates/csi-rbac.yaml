@@ -30,7 +30,7 @@ metadata:
   annotations:
     {{- toYaml .Values.csi.controller.serviceAccountAnnotations | nindent 4 }}
 ---
-# All of it is for the sidecars. None reads a Secret: the provider's config is mounted.
+# Nearly all of it is for the sidecars. None reads a Secret: the provider's config is mounted.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -43,6 +43,10 @@ rules:
   - {apiGroups: [storage.k8s.io], resources: [volumeattachments, volumeattachments/status], verbs: [patch]}
   # The resizer.
   - {apiGroups: [""], resources: [persistentvolumeclaims/status], verbs: [patch]}
+  {{- if eq .Values.provider "vsphere" }}
+  # The driver itself, to find the disk behind a migrated in-tree volume.
+  - {apiGroups: [cns.vmware.com], resources: [cnsvspherevolumemigrations], verbs: [list]}
+  {{- end }}
   {{- if .Values.csi.snapshots }}
   - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshotclasses], verbs: [get, list, watch]}
   - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshots, volumesnapshotcontents], verbs: [get, list, watch, update, patch]}

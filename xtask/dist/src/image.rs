@@ -14,7 +14,7 @@ use crate::archive::{Files, gzip, sha256, tar};
 /// The chart's default `image.repository`.
 pub const REPOSITORY: &str = "localhost/unmoor";
 pub const PROGRAM: &str = "usr/bin/unmoor";
-pub const TOOLS: [&str; 5] = ["mkfs.ext4", "e2fsck", "resize2fs", "mkfs.xfs", "xfs_repair"];
+const TOOLS: [&str; 6] = ["mkfs.ext2", "mkfs.ext3", "mkfs.ext4", "e2fsck", "resize2fs", "mkfs.xfs"];
 const PACKAGES: [&str; 3] = ["e2fsprogs", "xfsprogs", "ca-certificates"];
 /// The packages whose files end up in the image, for their licences.
 pub const CREDITED: [&str; 10] = [

@@ -33,7 +33,7 @@ pub fn image(arch: Arch, image: &Path) -> Result<()> {
     unmoor_runs(arch, &root, PROGRAM)?;
 
     let ext4: [&[&str]; 3] = [&["mkfs.ext4", "-q"], &["e2fsck", "-fn"], &["resize2fs", "-P"]];
-    let xfs: [&[&str]; 2] = [&["mkfs.xfs", "-q"], &["xfs_repair", "-nf"]];
+    let xfs: [&[&str]; 1] = [&["mkfs.xfs", "-q"]];
     for steps in [&ext4[..], &xfs] {
         let disk = dir.path().join(steps[0][0]);
         File::create(&disk)?.set_len(DISK_BYTES)?;
