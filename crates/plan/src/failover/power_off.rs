@@ -53,8 +53,10 @@ impl Planner<'_> {
         }
         let machine = testimony.machine();
         if self.status.stopped && self.since_latest_call() < self.policy.fence_after {
-            return self
-                .wait(WaitReason::MachineStopping, format!("Machine {machine} is stopping."));
+            return self.wait(
+                WaitReason::MachineStopping,
+                format!("unmoor waits for its power-off of machine {machine} to take effect."),
+            );
         }
         self.respect_stop_limits(testimony)?;
         let node = self.view.node.as_ref();

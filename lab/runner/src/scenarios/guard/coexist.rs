@@ -1,6 +1,6 @@
 //! In the middle of a failover, another controller steps in.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use futures::future::try_join_all;
 use lab_rig::api::NODES;
 use lab_rig::{Config, Guard, Lab, Spec, Verdict, Workload};
@@ -31,13 +31,17 @@ pub async fn run(run: Run) -> Result<Verdict> {
         let guard = lab.start_guard(&["--mode=recover", "--protect-machines"]).await?;
         let workload = lab.run_workload(Spec::new("db")).await?;
         try_join_all(machines.iter().map(Machine::gets_hooked)).await?;
-        use Meddling::*;
-        for meddling in [Reboot, SetOutOfService, DeleteNode, DeleteMachine] {
-            let node = workload.writes().await?.node;
-            for machine in machines.iter().filter(|machine| machine.node == node) {
-                narrate(lab, fail_over(lab, &guard, &workload, machine, meddling)).await?;
+        narrate(lab, async {
+            use Meddling::*;
+            for meddling in [Reboot, SetOutOfService, DeleteNode, DeleteMachine] {
+                let node = workload.writes().await?.node;
+                let machine = machines.iter().find(|machine| machine.node == node);
+                let machine = machine.context("the node has no Machine")?;
+                fail_over(lab, &guard, &workload, machine, meddling).await?;
             }
-        }
+            Ok(())
+        })
+        .await?;
         guard.process.check()?;
         lab.healed().await
     })

@@ -52,7 +52,8 @@ pub async fn run(run: Run) -> Result<Verdict> {
 }
 
 async fn delete_all(lab: &Lab, machines: &[Machine<'_>]) -> Result<()> {
-    let start = |(node, ..): (&str, _, _)| lab.run_workload(Spec::new(&format!("db-of-{node}")).on(node));
+    let start =
+        |(node, ..): (&str, _, _)| lab.run_workload(Spec::new(&format!("db-of-{node}")).on(node));
     let workloads = try_join_all(VARIANTS.map(start)).await?;
     let variants = || VARIANTS.into_iter().zip(&workloads);
     for ((node, ..), workload) in variants() {

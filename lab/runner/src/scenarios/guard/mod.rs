@@ -31,11 +31,18 @@ pub const SCENARIOS: &[Scenario] = &[
         ..Scenario::new("hung-node", |run| Box::pin(hung_node::run(run)))
     },
     Scenario::new("guard-crash", |run| Box::pin(crash::run(run))),
-    Scenario::new("mass-outage", |run| Box::pin(mass_outage::run(run))),
-    Scenario::new("planned-reboot", |run| Box::pin(planned_reboot::run(run))),
-    Scenario::new("coexist", |run| Box::pin(coexist::run(run))),
+    Scenario {
+        ci: Some(190),
+        ..Scenario::new("mass-outage", |run| Box::pin(mass_outage::run(run)))
+    },
+    Scenario {
+        ci: Some(120),
+        ..Scenario::new("planned-reboot", |run| Box::pin(planned_reboot::run(run)))
+    },
+    Scenario { ci: Some(140), ..Scenario::new("coexist", |run| Box::pin(coexist::run(run))) },
     Scenario {
         providers: &[Provider::Aws, Provider::Kubevirt],
+        ci: Some(110),
         ..Scenario::new("uninstall", |run| Box::pin(uninstall::run(run)))
     },
 ];

@@ -1,7 +1,7 @@
 //! The guard on a large cluster, beside one a tenth the size.
 //!
 //! Each is a real etcd and API server, with no controllers: the nodes only renew their Leases, and
-//! the pods, volumes and attachments are only objects. The two take turns to lose a machine.
+//! the pods, volumes and attachments are only objects. Both lose a machine in each round.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -41,8 +41,9 @@ pub async fn run(run: Run) -> Result<Figures> {
 
     let (mut small_times, mut large_times) = (Vec::new(), Vec::new());
     for victim in 0..FAILOVERS {
-        small_times.push(small.fail_over(victim).await?);
-        large_times.push(large.fail_over(victim).await?);
+        let times = tokio::try_join!(small.fail_over(victim), large.fail_over(victim))?;
+        small_times.push(times.0);
+        large_times.push(times.1);
     }
     println!("from the proof to the last force, in ms: {small_times:.0?} and {large_times:.0?}");
     let (small_ms, large_ms) = (median(small_times), median(large_times));

@@ -35,6 +35,11 @@ pub async fn run(run: Run) -> Result<Verdict> {
                     Ok(lease["metadata"]["annotations"]["unmoor.io/released"].is_string())
                 })
                 .await?;
+                // The guard learns of it as it renews its Lease.
+                let renewal = async || anyhow::Ok(lab.api.get(GUARD_LEASE).await?["spec"].take());
+                let before = renewal().await?;
+                let has_renewed = async || Ok(renewal().await? != before);
+                eventually("the guard to see it", lab.config.patience, has_renewed).await?;
                 drop((trap, held));
                 Ok(())
             };
