@@ -2,7 +2,9 @@
 
 use anyhow::{Result, ensure};
 use futures::future::try_join_all;
+use lab_rig::api::VOLUMES;
 use lab_rig::{Config, ControlPlane, Lab, Spec, Verdict, Workload, eventually};
+use serde_json::json;
 
 use super::fences_finish;
 use super::machines::{Flavour, Machine, has_no_attachment};
@@ -63,6 +65,8 @@ async fn delete_all(lab: &Lab, machines: &[Machine<'_>]) -> Result<()> {
     let forgotten = || variants().filter(|((.., state), _)| *state == State::Forgotten);
     try_join_all(forgotten().map(|((node, ..), workload)| forget(lab, node, workload))).await?;
 
+    attach_in_tree_disk(lab, "node-6").await?;
+
     let since = std::time::Instant::now();
     for ((node, _, state), machine) in VARIANTS.into_iter().zip(machines) {
         lab.cloud.doom_attached_disks(node).await?;
@@ -89,4 +93,17 @@ async fn forget(lab: &Lab, node: &str, workload: &Workload<'_>) -> Result<()> {
     eventually("the VolumeAttachment to go", lab.config.patience, is_gone).await?;
     lab.note(format!("{node} has a disk that no VolumeAttachment names"));
     lab.cloud.attach_as_vendor(&workload.handle().await?, node).await.map(drop)
+}
+
+/// On vSphere, a bare VMDK looks like any other disk: only its PersistentVolume says that it counts.
+async fn attach_in_tree_disk(lab: &Lab, node: &str) -> Result<()> {
+    let Some(disk) = lab.cloud.create_in_tree_volume("in-tree", 1 << 30).await? else {
+        return Ok(());
+    };
+    let spec = json!({
+        "accessModes": ["ReadWriteOnce"], "capacity": {"storage": "1Gi"},
+        "vsphereVolume": {"volumePath": disk.handle},
+    });
+    lab.api.post(VOLUMES, &json!({"metadata": {"name": "in-tree"}, "spec": spec})).await?;
+    lab.cloud.attach_as_vendor(&disk.handle, node).await.map(drop)
 }

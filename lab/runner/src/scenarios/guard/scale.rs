@@ -170,6 +170,8 @@ async fn add_node(api: &Api, cloud: &dyn Cloud, number: usize) -> Result<()> {
                 "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [in_zone]}]}},
             }});
             api.post(VOLUMES, &volume).await?;
+            let bound = json!({"status": {"phase": "Bound"}});
+            api.patch(&format!("{VOLUMES}/{name}/status"), &bound).await?;
             let attachment = json!({"metadata": {"name": name}, "spec": {
                 "attacher": "ebs.csi.aws.com", "nodeName": node, "source": {"persistentVolumeName": name},
             }});
