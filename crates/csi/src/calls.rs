@@ -241,6 +241,12 @@ mod tests {
         let patient = calls.run(call("a", 100), lasting(0)).await.unwrap().into_inner();
         assert_eq!((patient - start).as_secs(), 60);
         assert!(!ran.load(Ordering::Relaxed));
+
+        let count = |code: &str| {
+            let labels = [("method", "Test".to_owned()), ("code", code.to_owned())];
+            calls.0.outcomes.get_or_create(&labels).get()
+        };
+        assert_eq!((count("Ok"), count("Aborted"), calls.0.in_flight.get()), (3, 1, 0));
     }
 
     #[tokio::test(start_paused = true)]

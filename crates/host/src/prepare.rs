@@ -75,8 +75,13 @@ fn prepare_locked(device: &Device, intent: &Intent<'_>, marker: &Marker) -> Resu
     if found.needs_check {
         tools::check(device, found.fs_type, intent.read_only)?;
     }
-    if !intent.read_only && found.must_grow_unmounted(device.size()) {
-        tools::grow_unmounted(device)?;
+    if !intent.read_only
+        && found.must_grow_unmounted(device.size())
+        && let Err(error) = tools::grow_unmounted(device)
+    {
+        // The data is of use at the old size, provided that the attempt found and left no damage.
+        tracing::warn!(volume = intent.volume, %error, "the filesystem stays smaller than its disk");
+        tools::check(device, found.fs_type, false)?;
     }
     Ok(Superblock::read(device)?.unwrap_or(found))
 }

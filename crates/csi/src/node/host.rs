@@ -62,7 +62,7 @@ impl Host {
                     );
                     return Err(Status::not_found(message).into());
                 }
-                None if self.profile.plug(volume, publish_context)? => plugged = true,
+                None if !plugged && self.profile.plug(volume, publish_context)? => plugged = true,
                 _ => std::thread::sleep((start.elapsed() / 4).max(Duration::from_millis(2))),
             }
         }

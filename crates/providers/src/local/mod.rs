@@ -16,6 +16,7 @@ pub(crate) use {disks::disks, node::node_profile};
 
 #[derive(Clone, Debug, Default, clap::Args)]
 #[group(skip)]
+#[command(next_help_heading = "Local")]
 pub struct Args {
     /// Where the local provider keeps its volumes and snapshots
     #[arg(long, value_name = "DIR", default_value = "/var/lib/unmoor")]

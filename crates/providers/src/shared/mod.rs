@@ -15,9 +15,9 @@ pub use batch::Batcher;
 pub use calls::{Calls, Repeat};
 pub use http::{Http, Reply, causes};
 pub use params::{Params, parse_pair, read_config};
+pub use sign_in::{SignIn, nothing_sent};
 pub(crate) use tls::choose_cryptography;
 pub use tls::{Tls, ring_provider};
-pub use sign_in::{SignIn, nothing_sent};
 pub use wait::{create_once, wait_until};
 
 /// Locks a mutex whose contents stay valid even if a holder panicked.

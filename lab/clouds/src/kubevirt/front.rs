@@ -172,7 +172,9 @@ pub async fn command(
         ("stop", "Always", _) => spec["runStrategy"] = "Halted".into(),
         ("stop", ..) if !runs => return conflict("VM is not running"),
         ("stop", "Halted", _) if !forced => {
-            return conflict("Halted only supports manual stop requests with a shorter graceperiod");
+            return conflict(
+                "Halted only supports manual stop requests with a shorter graceperiod",
+            );
         }
         ("stop", ..) => machine.request(false),
         ("start", ..) if runs => return conflict("VM is already running"),

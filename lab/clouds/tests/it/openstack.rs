@@ -38,7 +38,11 @@ impl Cloud {
         let server = Server::start(Router::new().fallback(answer)).await.unwrap();
         let file = tempfile::NamedTempFile::new().unwrap();
         let account = "username = u\npassword = hunter2\ntenant-name = p";
-        std::fs::write(&file, format!("[Global]\nauth-url = {}/\n{account}\n{settings}", server.url())).unwrap();
+        std::fs::write(
+            &file,
+            format!("[Global]\nauth-url = {}/\n{account}\n{settings}", server.url()),
+        )
+        .unwrap();
         let args = ["--provider", "openstack", "--cloud-config", file.path().to_str().unwrap()];
         Self { requests, args: args.map(str::to_owned).into(), _keep: (server, file) }
     }
@@ -90,7 +94,8 @@ async fn a_round_for_a_thousand_servers_costs_a_request_a_page() {
     .await;
     let machines = Vec::from_iter((0..1000).map(|n| MachineId::new(id(n))));
     let states = connect_power(&cloud.args).await.unwrap().states(&machines).await.unwrap();
-    let others = Vec::from_iter(states.iter().filter(|(_, status)| status.power != PowerState::Running));
+    let others =
+        Vec::from_iter(states.iter().filter(|(_, status)| status.power != PowerState::Running));
     assert_eq!((states.len(), others), (1000, vec![(&machines[777], &PowerState::Off.into())]));
     assert_eq!((cloud.count("/nova/servers/"), cloud.count("tokens")), (5, 1));
 }
@@ -111,7 +116,10 @@ async fn one_of_several_regions_must_be_chosen() {
 
 #[tokio::test]
 async fn a_proxys_404_does_not_mean_that_a_volume_is_gone() {
-    let cloud = Cloud::start(59, "region = near", |_, _| (StatusCode::NOT_FOUND, "<h1>No route</h1>").into_response()).await;
+    let cloud = Cloud::start(59, "region = near", |_, _| {
+        (StatusCode::NOT_FOUND, "<h1>No route</h1>").into_response()
+    })
+    .await;
     let disks = connect_disks(&cloud.args).await.unwrap();
     assert_eq!(disks.delete(&id(1)).await.unwrap_err().kind, ErrorKind::Failed);
     assert_eq!(disks.detach(&id(1), &id(2)).await.unwrap_err().kind, ErrorKind::Failed);
@@ -126,7 +134,8 @@ async fn a_volume_that_cinder_could_not_make_is_removed_so_that_its_name_is_free
         _ => reply(json!({"volume": volume("error")})),
     })
     .await;
-    let request = NewVolume { name: "pvc".into(), size: SizeRange::at_least(GIB), ..NewVolume::default() };
+    let request =
+        NewVolume { name: "pvc".into(), size: SizeRange::at_least(GIB), ..NewVolume::default() };
     let error = connect_disks(&cloud.args).await.unwrap().create(&request).await.unwrap_err();
     assert_eq!((error.kind, cloud.count("DELETE /cinder/volumes/")), (ErrorKind::Failed, 1));
 }

@@ -27,18 +27,26 @@ impl VCenter {
             let method = request.split_once("Body><").unwrap().1.split(' ').next().unwrap();
             let mut log = log.lock().unwrap();
             let value = match method {
-                "RetrieveServiceContent" => returned("<propertyCollector/><sessionManager/><searchIndex/>"),
+                "RetrieveServiceContent" => {
+                    returned("<propertyCollector/><sessionManager/><searchIndex/>")
+                }
                 "Login" => returned(""),
-                "FindByInventoryPath" => r#"<returnval type="Datacenter">dc</returnval>"#.to_owned(),
+                "FindByInventoryPath" => {
+                    r#"<returnval type="Datacenter">dc</returnval>"#.to_owned()
+                }
                 _ if request.contains("<propSet><type>Datacenter") => returned(SESSION),
                 _ => script(method, &request, &log),
             };
             log.push(method.to_owned());
-            ([("set-cookie", "vmware_soap_session=\"c\"; Path=/")], format!("<Envelope><Body><R>{value}</R></Body></Envelope>"))
+            (
+                [("set-cookie", "vmware_soap_session=\"c\"; Path=/")],
+                format!("<Envelope><Body><R>{value}</R></Body></Envelope>"),
+            )
         };
         let (server, _) = Server::start_tls(Router::new().fallback(answer)).await.unwrap();
         let (file, port) = (tempfile::NamedTempFile::new().unwrap(), server.address.port());
-        let settings = format!("user = u\npassword = p\nport = {port}\ndatacenters = dc\ninsecure-flag");
+        let settings =
+            format!("user = u\npassword = p\nport = {port}\ndatacenters = dc\ninsecure-flag");
         std::fs::write(&file, format!("[VirtualCenter \"127.0.0.1\"]\n{settings}")).unwrap();
         let args = ["--provider", "vsphere", "--cloud-config", file.path().to_str().unwrap()];
         let power = connect_power(&args.map(str::to_owned)).await.unwrap();
@@ -57,12 +65,21 @@ fn returned(value: &str) -> String {
 }
 
 fn object(kind: &str, id: &str, properties: &[(&str, &str)]) -> String {
-    let set = |(name, value): &(&str, &str)| format!("<propSet><name>{name}</name><val>{value}</val></propSet>");
-    format!(r#"<objects><obj type="{kind}">{id}</obj>{}</objects>"#, String::from_iter(properties.iter().map(set)))
+    let set = |(name, value): &(&str, &str)| {
+        format!("<propSet><name>{name}</name><val>{value}</val></propSet>")
+    };
+    format!(
+        r#"<objects><obj type="{kind}">{id}</obj>{}</objects>"#,
+        String::from_iter(properties.iter().map(set))
+    )
 }
 
 fn machine(id: &str, uuid: &str, power: &str) -> String {
-    let state = [("config.uuid", uuid), ("runtime.powerState", power), ("runtime.connectionState", "connected")];
+    let state = [
+        ("config.uuid", uuid),
+        ("runtime.powerState", power),
+        ("runtime.connectionState", "connected"),
+    ];
     object("VirtualMachine", id, &state)
 }
 
@@ -71,16 +88,25 @@ const FOUND: &str = r#"<returnval type="VirtualMachine">vm-1</returnval>"#;
 #[tokio::test]
 async fn a_round_for_a_thousand_machines_costs_a_request_a_page() {
     let vcenter = VCenter::start(|_, request, _| {
-        let page: usize = request.split_once("<token>").map_or(0, |(_, rest)| rest[..1].parse().unwrap());
-        let one = |n| machine(&format!("vm-{n}"), &format!("U{n}"), if n == 777 { "poweredOff" } else { "poweredOn" });
-        let token = if page < 3 { format!("<token>{}</token>", page + 1) } else { SESSION.to_owned() };
+        let page: usize =
+            request.split_once("<token>").map_or(0, |(_, rest)| rest[..1].parse().unwrap());
+        let one = |n| {
+            machine(
+                &format!("vm-{n}"),
+                &format!("U{n}"),
+                if n == 777 { "poweredOff" } else { "poweredOn" },
+            )
+        };
+        let token =
+            if page < 3 { format!("<token>{}</token>", page + 1) } else { SESSION.to_owned() };
         returned(&(token + &String::from_iter((page * 250..).take(250).map(one))))
     })
     .await;
     let machines = Vec::from_iter((0..1000).map(|n| MachineId::new(format!("u{n}"))));
     for round in 1..=2 {
         let states = vcenter.power.states(&machines).await.unwrap();
-        let others = Vec::from_iter(states.iter().filter(|(_, status)| status.power != PowerState::Running));
+        let others =
+            Vec::from_iter(states.iter().filter(|(_, status)| status.power != PowerState::Running));
         assert_eq!((states.len(), others), (1000, vec![(&machines[777], &PowerState::Off.into())]));
         assert_eq!(vcenter.methods.lock().unwrap().len(), 4 * round);
     }
@@ -90,7 +116,10 @@ async fn a_round_for_a_thousand_machines_costs_a_request_a_page() {
 async fn a_copy_that_is_off_proves_nothing_about_the_original() {
     let vcenter = VCenter::start(|method, _, _| match method {
         "FindAllByUuid" => FOUND.to_owned(),
-        _ => returned(&[SESSION, &machine("vm-1", "u", "poweredOff"), &machine("vm-2", "u", "poweredOn")].concat()),
+        _ => returned(
+            &[SESSION, &machine("vm-1", "u", "poweredOff"), &machine("vm-2", "u", "poweredOn")]
+                .concat(),
+        ),
     })
     .await;
     assert!(matches!(vcenter.state("u").await, PowerState::Unproven(_)));
@@ -123,5 +152,8 @@ async fn a_task_is_awaited_and_its_missing_privilege_named() {
     })
     .await;
     let error = vcenter.power.power_off(&MachineId::new("u")).await.unwrap_err();
-    assert!(error.is(ErrorKind::Denied) && error.message.ends_with("VirtualMachine.Interact.PowerOff"), "{error}");
+    assert!(
+        error.is(ErrorKind::Denied) && error.message.ends_with("VirtualMachine.Interact.PowerOff"),
+        "{error}"
+    );
 }
