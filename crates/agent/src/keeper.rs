@@ -122,7 +122,8 @@ impl<W: Witnesses> Keeper<W> {
     /// Takes back every tmpfs, as no agent may be there to do it later.
     pub async fn withdraw_decoys(&mut self) -> anyhow::Result<()> {
         let root = self.root.path.clone();
-        let report = self.scanner.run(SCAN_DEADLINE, move || node::scan(&root)).await?;
+        // The usual worker may still be on a scan that the shutdown cut short.
+        let report = Worker::default().run(SCAN_DEADLINE, move || node::scan(&root)).await?;
         for Repair { fault, next, .. } in plan(&report, Timestamp::MAX, Pace::Patient) {
             if let Some(action) = next.ok().filter(|it| *it.step() == Step::WithdrawDecoy) {
                 self.carry_out(fault, action).await;

@@ -82,13 +82,14 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         for finding in &findings {
             say(&format!("{}\n  {}", finding.id, finding.summary))?;
             let plan = Plan::of(finding, &facts);
-            let mut outcome = show(&plan.describe(finding))?;
-            if args.apply
-                && let Some(lines) = apply(&cluster, &plan, finding).await
-            {
-                outcome = show(&lines)?;
+            let mut lines = plan.describe(finding);
+            if args.apply && plan.has_somebody_to_ask() {
+                // What is missing now is for the agent or the guard to say.
+                lines.retain(|line| matches!(line, Line::Step(_) | Line::Proof(_)));
+                show(&lines)?;
+                lines = apply(&cluster, &plan, finding).await;
             }
-            worst = worst.max(outcome);
+            worst = worst.max(show(&lines)?);
             say("")?;
         }
         if !args.apply {
@@ -106,11 +107,10 @@ fn choose(mut findings: Vec<Finding>, ids: &[String]) -> anyhow::Result<Vec<Find
     Ok(findings)
 }
 
-/// `None` if there is nobody to ask.
-async fn apply(cluster: &Cluster, plan: &Plan<'_>, finding: &Finding) -> Option<Vec<Line>> {
+async fn apply(cluster: &Cluster, plan: &Plan<'_>, finding: &Finding) -> Vec<Line> {
     let mut lines = Vec::new();
     let outcome = match plan {
-        Plan::ByHand | Plan::NoWitness(_) => return None,
+        Plan::ByHand | Plan::NoWitness(_) => Ok(()),
         Plan::Guard { node, .. } => ask_guard(cluster, node, finding).await.map(|it| lines = it),
         Plan::Agents(jobs) => {
             async {
@@ -123,7 +123,7 @@ async fn apply(cluster: &Cluster, plan: &Plan<'_>, finding: &Finding) -> Option<
         }
     };
     lines.extend(outcome.err().map(|error| Line::Trouble(format!("{error:#}"))));
-    Some(lines)
+    lines
 }
 
 async fn ask_guard(cluster: &Cluster, node: &str, finding: &Finding) -> anyhow::Result<Vec<Line>> {

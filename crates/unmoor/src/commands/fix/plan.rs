@@ -87,6 +87,10 @@ impl<'a> Plan<'a> {
         }
     }
 
+    pub fn has_somebody_to_ask(&self) -> bool {
+        matches!(self, Self::Agents(_) | Self::Guard { .. })
+    }
+
     pub fn describe(&self, finding: &Finding) -> Vec<Line> {
         let by_hand = Line::ByHand(finding.remedy.clone());
         match self {

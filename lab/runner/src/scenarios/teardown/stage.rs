@@ -137,7 +137,8 @@ impl Pod {
 /// A control's end. It outlasts the kubelet's longest pause between two retries.
 pub async fn await_removal(lab: &Lab, pod: &Pod) -> Result<()> {
     let within = lab.config.patience.min(lab_rig::secs(130));
-    let is_gone = async || Ok(lab.api.find(&pod.path()).await?.is_none_or(|it| it.uid() != pod.uid));
+    let is_gone =
+        async || Ok(lab.api.find(&pod.path()).await?.is_none_or(|it| it.uid() != pod.uid));
     let outcome = eventually(&format!("pod {} to go", pod.name), within, is_gone).await;
     outcome.inspect_err(|error| lab.harm(lab_rig::Harm::Stuck, error))
 }
