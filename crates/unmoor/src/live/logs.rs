@@ -141,12 +141,14 @@ async fn node_logs(cluster: &Cluster, node: &str) -> Result<Vec<(String, Vec<u8>
     Ok(files)
 }
 
-/// A kubelet without log queries answers with a listing of /var/log, and one that finds nothing says so.
+/// In place of a log, a kubelet may answer with a listing of /var/log or with an excuse. Neither has times.
 fn is_log(text: &[u8]) -> bool {
-    let text = text.trim_ascii();
-    let only_remarks =
-        text.split(|byte| *byte == b'\n').all(|line| line.is_empty() || line.starts_with(b"-- "));
-    !(only_remarks || text.starts_with(b"<") || text.starts_with(b"log not found"))
+    let is_time =
+        |bytes: &[u8]| matches!(bytes, [b'0'..=b'9', b':', b'0'..=b'5', b'0'..=b'9', b':']);
+    let mut lines = text
+        .split(|byte| *byte == b'\n')
+        .filter(|line| !line.starts_with(b"-- ") && !line.starts_with(b"<"));
+    lines.any(|line| line.starts_with(b"{") || line.windows(5).any(is_time))
 }
 
 fn why(error: &Error, resource: &str) -> Missing {
