@@ -36,13 +36,14 @@ const TEXT_FIELDS: &[&str] = &[
     "message",
     "providerID",
 ];
+const NUMBER_FIELDS: &[&str] = &["count", "replicas", "fsGroup"];
 const TEXT_MAPS: &[&str] = &["labels", "annotations", "nodeSelector"];
 
 pub fn kind_by_shape(object: &Value) -> Option<&'static str> {
     SHAPES.iter().find(|(field, _)| object.pointer(field).is_some()).map(|(_, kind)| *kind)
 }
 
-/// Puts quotes back, and reads the `"null"` that Harvester writes for an empty string.
+/// Gives values their types back, and reads the `"null"` that Harvester writes for an empty string.
 pub fn mend(value: &mut Value) {
     match value {
         Value::String(text) if text == "null" => *value = Value::Null,
@@ -55,6 +56,9 @@ pub fn mend(value: &mut Value) {
                 match field {
                     Value::Object(map) if TEXT_MAPS.contains(&key.as_str()) => {
                         map.values_mut().for_each(quote)
+                    }
+                    _ if key.ends_with("Seconds") || NUMBER_FIELDS.contains(&key.as_str()) => {
+                        unquote(field)
                     }
                     _ if TEXT_FIELDS.contains(&key.as_str()) => quote(field),
                     _ => {}
@@ -73,6 +77,15 @@ fn quote(value: &mut Value) {
         Value::Array(items) => items.iter_mut().for_each(quote),
         _ => {}
     }
+}
+
+/// A number that cannot be read is unknown, which is no reason to lose its object.
+fn unquote(value: &mut Value) {
+    let number = value
+        .as_f64()
+        .or_else(|| value.as_str()?.parse().ok())
+        .filter(|number: &f64| number.is_finite());
+    *value = number.map(|number| number as i64).into();
 }
 
 /// Parses as much as is valid, and tells whether that was all.

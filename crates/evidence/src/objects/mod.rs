@@ -131,12 +131,14 @@ impl Items for Objects<'_, '_> {
         if !self.admits(&item) {
             return;
         }
-        if let Some(Ok(object)) =
-            Kind::of(item.api_version, item.kind).map(|kind| typed(kind, item.text))
+        let is_plain = item.text.is_ascii();
+        if let Some(Ok(object)) = Kind::of(item.api_version, item.kind)
+            .filter(|_| is_plain)
+            .map(|kind| typed(kind, item.text))
         {
             return self.keep(item.kind, object, item.line);
         }
-        match serde_json::from_str(&String::from_utf8_lossy(item.text)) {
+        match serde_json::from_str(&String::from_utf8_lossy(item.text).replace('\u{a0}', " ")) {
             Ok(value) => self.value(&item, value),
             Err(_) if item.kind.is_empty() => {}
             Err(_) => self.flaw(item.line, "an object is not valid JSON"),

@@ -24,6 +24,10 @@ pub fn read(content: &mut dyn Read, sink: Sink) -> io::Result<()> {
         let wanted = BLOCK.max(buffer.len()) as u64;
         let read = content.take(wanted).read_to_end(&mut buffer);
         let ended = !matches!(read, Ok(length) if length as u64 == wanted);
+        if memchr::memchr(b'\n', &buffer).is_none() {
+            // Lines that end in CR alone, as a terminal's recording may have them.
+            buffer.iter_mut().filter(|byte| **byte == b'\r').for_each(|byte| *byte = b'\n');
+        }
         let used = scan.block(&buffer, ended);
         buffer.drain(..used);
         if ended {

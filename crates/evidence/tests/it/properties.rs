@@ -28,6 +28,7 @@ const DECORATIONS: &[fn(&str) -> String] = &[
 
 const ENCODINGS: &[fn(&str) -> Vec<u8>] = &[
     |text| text.into(),
+    |text| text.replace("\r\n", "\n").replace('\n', "\r").into(),
     |text| format!("\u{feff}{text}").into(),
     |text| format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
     |text| format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_be_bytes).collect(),
