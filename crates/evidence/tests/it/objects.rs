@@ -78,7 +78,7 @@ fn namesakes_from_other_groups_are_left_alone() {
 #[test]
 fn unquoted_and_rewritten_values_are_read() {
     let facts = read(
-        "kind: PersistentVolume\nmetadata:\n  name: data\n  deletionTimestamp: \"null\"\n    deletionGracePeriodSeconds: \"30.0\"\n  labels:\n    ssd: true\nspec:\n  claimRef: \"null\"\n  csi:\n    driver: d\n    volumeHandle: 10362\n",
+        "kind: PersistentVolume\nmetadata:\n  name: data\n  deletionTimestamp: \"null\"\n  deletionGracePeriodSeconds: \"30.0\"\n  labels:\n    ssd: true\nspec:\n  claimRef: \"null\"\n  csi:\n    driver: d\n    volumeHandle: 10362\n",
     );
     assert_eq!(
         facts.volumes[0].source,

@@ -1,3 +1,4 @@
 //! The binary, run as a user would.
 
 mod doctor;
+mod live;
