@@ -3,9 +3,11 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"flag"
 	"fmt"
+	"io"
 	"log"
 	"net"
 	"net/http"
@@ -73,10 +75,20 @@ func main() {
 	must(os.WriteFile(*addressFile+".new", []byte(listener.Addr().String()), 0o600))
 	must(os.Rename(*addressFile+".new", *addressFile))
 	log.Fatal(http.Serve(listener, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		withoutNestedApps(r)
 		reply := &heldReply{ResponseWriter: w}
 		change(func() { service.ServeMux.ServeHTTP(reply, r) })
 		_, _ = w.Write(reply.body)
 	})))
+}
+
+// withoutNestedApps blunts the traversal into nested vApps, of which there are none here. The
+// simulator ignores a traversal's type, and would go round between a machine and its pool for ever.
+func withoutNestedApps(r *http.Request) {
+	body, err := io.ReadAll(r.Body)
+	must(err)
+	body = bytes.ReplaceAll(body, []byte("<type>VirtualApp</type><path>resourcePool<"), []byte("<type>VirtualApp</type><path>vm<"))
+	r.Body = io.NopCloser(bytes.NewReader(body))
 }
 
 // heldReply keeps a reply back until the hardware has followed.
