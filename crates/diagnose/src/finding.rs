@@ -83,6 +83,14 @@ impl Finding {
         follow_up(&mut case, world);
         let blanks = blanks.or(Blanks::of(&case, world));
 
+        let doomed = case
+            .claims
+            .iter()
+            .find(|claim| world.claim(**claim).is_some_and(|claim| claim.meta.deleted.is_some()));
+        if let Some((_, claim)) = doomed.filter(|_| case.fault != Fault::DeleteBlocked) {
+            case.plans.insert(0, format!("Claim {claim} is being deleted, and its disk may go with its last pod. If the data is wanted, set the volume's reclaim policy to Retain first."));
+        }
+
         let page = Page::of(case.fault);
         let mut steps: Vec<Block> =
             case.plans.iter().take(MAX_EVIDENCE).cloned().map(Block::Plan).collect();

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use unmoor_model::kubelet::{CSI_PLUGIN, DEFAULT_ROOT};
 
 use crate::cases::Case;
-use crate::world::World;
+use crate::world::{World, agree};
 
 /// A command is repeated for this many pods, paths or volumes at most.
 const MAX_REPEATS: usize = 5;
@@ -55,6 +55,11 @@ impl Blanks {
             .iter()
             .filter(|pod| !pod.uid.is_empty())
             .map(|pod| format!("{}/pods/{}", root.unwrap_or(DEFAULT_ROOT), pod.uid));
+        // The volume may also have an attachment to a healthy node, which no command must touch.
+        let is_at_fault = |name: &&str| {
+            let node = world.objects.attachments.get("", name).map_or("", |it| &it.node);
+            !case.culprit_unknown && agree(node, case.nodes.first().copied().unwrap_or_default())
+        };
         let commands = BTreeMap::from([
             ("pod", owned(named().map(|pod| pod.name))),
             ("namespace", owned(named().map(|pod| pod.namespace))),
@@ -65,7 +70,7 @@ impl Blanks {
             ("claim-namespace", owned(case.claims.iter().map(|claim| claim.0))),
             ("volume", owned(volumes())),
             ("handle", owned(handles)),
-            ("attachment", owned(case.attachments.iter().copied())),
+            ("attachment", owned(case.attachments.iter().copied().filter(is_at_fault))),
             ("node", owned(case.nodes.iter().copied().take(usize::from(!case.culprit_unknown)))),
             ("machine", owned(case.machines.iter().copied())),
             ("driver", owned(case.drivers.iter().copied())),

@@ -150,7 +150,7 @@ pub fn grow<'w>(case: &Case<'w>, world: &World<'w>) -> Vec<Branch> {
     let disks = handles
         .map(|disk| named(disk.handle, Some(disk.driver.into())))
         .chain(case.devices.iter().map(|device| named(device, None)));
-    let levels: [(&'static str, Vec<(String, String)>, usize); 7] = [
+    let levels: [(_, Vec<_>, _); 7] = [
         ("pod", pods.take(WIDTH).collect(), case.pods.len()),
         ("claim", claims.take(WIDTH).collect(), case.claims.len()),
         ("volume", volumes.take(WIDTH).collect(), case.volumes.len()),

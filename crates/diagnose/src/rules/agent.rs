@@ -7,7 +7,7 @@ use unmoor_model::report::{self, Health, Mounted, Standing, Target};
 use unmoor_plan::repair::{self, Pace, Place};
 
 use super::identity::{self, carries, is_anothers, is_local_driver};
-use super::{mount, teardown, unexplained};
+use super::{hung, mount, teardown, unexplained};
 use crate::Fault::{self, *};
 use crate::cases::{Case, Cases, insert};
 use crate::world::{PodId, World};
@@ -155,7 +155,7 @@ fn live_mounts<'w>(cases: &mut Cases<'_, 'w>, seen: &'w Seen<AgentReport>) {
         }
         if is_hung(mounted, device) {
             add(
-                cases.open(HungCall, &volume.name, teardown::HUNG),
+                cases.open(HungCall, &volume.name, hung::HUNG),
                 pod,
                 volume,
                 "does not answer".into(),
@@ -228,7 +228,7 @@ fn staging<'w>(cases: &mut Cases<'_, 'w>, seen: &'w Seen<AgentReport>) {
         }
         let device = staged.target.mounted().and_then(|mounted| report.device(&mounted.device));
         if staged.target.mounted().is_some_and(|mounted| is_hung(mounted, device)) {
-            let case = cases.open(HungCall, volume, teardown::HUNG).node(node).volume(volume);
+            let case = cases.open(HungCall, volume, hung::HUNG).node(node).volume(volume);
             case.cite(
                 &seen.origin,
                 format!(

@@ -8,27 +8,12 @@ use unmoor_model::evidence::{Signs, Step};
 
 use crate::Fault::{self, *};
 use crate::NoteKind;
-use crate::cases::{Case, Cases, Rule, by_node, first_known, insert};
+use crate::cases::{Case, Cases, first_known, insert};
 use crate::world::{
     ANY_ZONE, Clue, Mount, Patience, Place, World, agree, is_whole_data_disk, kernel_name,
 };
 
 const MOMENTS: SignedDuration = SignedDuration::from_mins(2);
-/// Tasks that block only on storage.
-const STORAGE_TASKS: [&str; 12] = [
-    "mount",
-    "mkfs",
-    "mke2fs",
-    "fsck",
-    "blkid",
-    "jbd2/",
-    "xfs",
-    "resize2fs",
-    "kubelet",
-    "csi",
-    "sync",
-    "rbd",
-];
 
 fn is_from_kernel(clue: &Clue<'_>) -> bool {
     clue.step.is_none()
@@ -163,7 +148,7 @@ fn add_mounts<'w>(case: &mut Case<'w>, world: &World<'w>, error: &Clue<'w>) {
 }
 
 /// Gives a case without a volume the only one that fails on its node with no reason of its own.
-fn add_victim<'w>(case: &mut Case<'w>, world: &World<'w>, error: &Clue<'w>) {
+pub fn add_victim<'w>(case: &mut Case<'w>, world: &World<'w>, error: &Clue<'w>) {
     let is_bare = |clue: &&Clue<'w>| {
         clue.signs == Signs::of(&[Failed])
             && clue.at(&[Step::Stage, Step::Publish, Step::Unpublish, Step::Unstage])
@@ -217,7 +202,7 @@ fn is_history(world: &World<'_>, error: &Clue<'_>) -> bool {
 }
 
 /// Adds to the cases of a fault on a node, or to the one among them that names the device.
-fn join<'w>(
+pub fn join<'w>(
     cases: &mut Cases<'_, 'w>,
     fault: Fault,
     node: &str,
@@ -307,56 +292,4 @@ fn pulled<'a, 'w>(cases: &mut Cases<'a, 'w>, errors: &[&'a Clue<'w>], volume: &'
         case.clue(pod);
     }
     true
-}
-
-/// Blocked tasks and silent servers back up a hung call, or stand for one.
-pub fn hung_tasks<'a, 'w>(cases: &mut Cases<'a, 'w>) {
-    let world = cases.world;
-    let is_back = |silent: &Clue<'_>| {
-        world.with(ServerBack).any(|back| {
-            back.names.holders == silent.names.holders
-                && back.may_share_node(silent)
-                && back.outlasts(silent)
-        })
-    };
-    let mut alone = Vec::new();
-    for clue in world
-        .with_any(&[TaskHung, ServerSilent])
-        .into_iter()
-        .filter(|clue| !clue.has(ServerSilent) || !is_back(clue))
-    {
-        let joined = join(cases, HungCall, clue.node, "", |case| {
-            case.quote(clue).node(clue.node);
-        });
-        let is_storage = clue.has(ServerSilent)
-            || clue.holders().any(|task| STORAGE_TASKS.iter().any(|name| task.contains(name)));
-        let has_other_cause =
-            cases.of(DeadMount).any(|case| case.nodes.iter().all(|node| agree(node, clue.node)));
-        if !joined && !has_other_cause && is_storage {
-            alone.push(clue);
-        } else if !joined && !has_other_cause {
-            cases.note_lesser(
-                HungCall,
-                by_node(clue),
-                NoteKind::Unclear,
-                "may be behind a task that the kernel reports as blocked",
-                clue,
-            );
-        }
-    }
-    let cause = "a call to storage does not return on {node}: the kernel reports {detail}.";
-    let (tasks, servers): (Vec<_>, Vec<_>) = alone.into_iter().partition(|clue| clue.has(TaskHung));
-    // The kernel has already waited two minutes before it reports a task.
-    for (patience, clues, state) in
-        [(Patience::None, tasks, "blocked"), (Patience::Retries, servers, "not responding")]
-    {
-        cases.judge_with(
-            Rule { fault: HungCall, patience, anchor: by_node, cause },
-            clues,
-            |case, clue| {
-                case.detail(format!("{} as {state}", clue.holders().next().unwrap_or("it")));
-                add_victim(case, world, clue);
-            },
-        );
-    }
 }

@@ -4,13 +4,17 @@
 mod agent;
 mod attach;
 mod data_loss;
+mod hung;
 mod identity;
 mod kernel;
+mod machines;
 mod mount;
+mod multi_attach;
 mod nodes;
 mod readiness;
 mod teardown;
 mod unexplained;
+mod writers;
 
 use crate::cases::Cases;
 use crate::world::World;
@@ -19,15 +23,17 @@ use crate::{Fault, NoteKind};
 pub fn run<'a, 'w>(world: &'a World<'w>) -> Cases<'a, 'w> {
     let mut cases = Cases::new(world);
     identity::run(&mut cases);
+    writers::run(&mut cases);
     data_loss::run(&mut cases);
     teardown::run(&mut cases);
     mount::run(&mut cases);
     nodes::run(&mut cases);
     attach::run(&mut cases);
+    multi_attach::rivals_in_objects(&mut cases);
     kernel::run(&mut cases);
     agent::run(&mut cases);
-    teardown::hung_calls(&mut cases);
-    attach::waits_for_detach(&mut cases);
+    hung::run(&mut cases);
+    multi_attach::waits_for_detach(&mut cases);
     unexplained::run(&mut cases);
     readiness::run(&mut cases);
     for note in &world.facts.notes {

@@ -1,4 +1,4 @@
-//! Nodes and machines that are dead, gone, leaving, or wrongly taken for off.
+//! Nodes that are dead, gone, or wrongly taken for off.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -8,11 +8,10 @@ use unmoor_model::evidence::{Clock, Kind, Seen, Step};
 use unmoor_model::kubelet::split_unique_volume_name;
 use unmoor_model::objects::{Attachment, Node, OUT_OF_SERVICE_TAINT, Pod};
 
-use super::mount::how_long;
 use crate::Fault::*;
 use crate::NoteKind;
-use crate::cases::{Cases, Rule, first_known, insert};
-use crate::world::{Clue, Patience, PodId, World, text};
+use crate::cases::{Cases, insert};
+use crate::world::{Clue, Patience, PodId, World};
 
 pub const DEAD: &str = "{node} has stopped answering and still holds {volume}; Kubernetes cannot tell that it is off, so it moves nothing.";
 pub const GONE: &str = "{node} was removed before it let go of {volume}, so Kubernetes waits six minutes and then detaches by force.";
@@ -22,8 +21,8 @@ const STATUS_IS_FRESH: SignedDuration = SignedDuration::from_secs(330);
 
 /// What each node holds.
 #[derive(Default)]
-struct Load<'w> {
-    attachments: Vec<&'w Seen<Attachment>>,
+pub struct Load<'w> {
+    pub attachments: Vec<&'w Seen<Attachment>>,
     /// Those that have claims or are being deleted.
     pods: Vec<&'w Seen<Pod>>,
 }
@@ -59,7 +58,8 @@ pub fn run<'w>(cases: &mut Cases<'_, 'w>) {
             dead(cases, name, load);
         }
     }
-    machines(cases, &loads);
+    forced_from_gone(cases);
+    super::machines::run(cases, &loads);
 }
 
 pub fn is_gone(world: &World<'_>, name: &str) -> bool {
@@ -285,65 +285,9 @@ fn wrong_fences<'w>(
     }
 }
 
-fn by_machine<'w>(clue: &Clue<'w>) -> &'w str {
-    first_known([text(&clue.names.machine), clue.node])
-}
-
-fn machines<'w>(cases: &mut Cases<'_, 'w>, loads: &BTreeMap<&'w str, Load<'w>>) {
+/// A forced detach from a node that is gone ends the wait, once the next attach has succeeded.
+fn forced_from_gone(cases: &mut Cases<'_, '_>) {
     let world = cases.world;
-    let cause = "the deletion of {machine} waits for {volume} to be detached from {node}.";
-    let goes_on = |wait: &&Clue<'w>| {
-        let name = by_machine(wait);
-        let is_listed = world.objects.machines.get("", name).is_some()
-            || !world.facts.whole_cluster
-            || wait.names.machine.is_none();
-        wait.has(Standing)
-            || is_listed
-                && !world
-                    .with(NodeRemoved)
-                    .any(|done| done.node == wait.node && done.outlasts(wait))
-                && !world
-                    .with(MachineFreed)
-                    .any(|done| by_machine(done) == name && done.outlasts(wait))
-    };
-    cases.judge(
-        Rule { fault: MachineDeleteBlocked, patience: Patience::Time, anchor: by_machine, cause },
-        world.with(MachineAwaitsDetach).filter(goes_on),
-    );
-    for machine in world.objects.machines.iter() {
-        let is_overdue =
-            world.deleting_for(&machine.meta).is_some_and(|age| age >= world.stuck_after);
-        let is_held =
-            loads.get(machine.node_name.as_str()).is_some_and(|load| !load.attachments.is_empty());
-        let name = machine.fact.meta.name.as_str();
-        if is_overdue && is_held || cases.get(MachineDeleteBlocked, name).is_some() {
-            let case = cases.open(MachineDeleteBlocked, name, cause).node(&machine.fact.node_name);
-            insert(&mut case.machines, name);
-            case.cite(
-                &machine.origin,
-                format!("machine {name} has been deleting{}", how_long(world, &machine.meta)),
-            );
-        }
-    }
-    for case in cases.of(MachineDeleteBlocked) {
-        let machine = case.machines.first().copied().unwrap_or_default();
-        if loads.contains_key(machine) {
-            case.node(machine);
-        }
-        let node = case.nodes.first().copied().unwrap_or_default();
-        for attachment in loads.get(node).into_iter().flat_map(|load| &load.attachments) {
-            case.attachment(attachment);
-        }
-        for held in world
-            .node(node)
-            .into_iter()
-            .flat_map(|node| &node.fact.volumes_attached)
-            .filter_map(|name| split_unique_volume_name(name))
-        {
-            case.volume(world.aliases.volume(held.1));
-        }
-    }
-    // A forced detach from a node that is gone ends the wait, once the next attach has succeeded.
     let forced = world
         .with(ForcedAfterTimeout)
         .filter(|clue| is_gone(world, clue.node) && !clue.node.is_empty());

@@ -21,8 +21,6 @@ pub const ORPHAN: &str =
 pub const FOREIGN: &str = "{volume} cannot be unmounted on {node}, because something outside the kubelet still uses it{detail}.";
 pub const SUB_PATH: &str = "the kubelet cannot remove the subPath mounts of {volume} for {pod}, and unmounts nothing until it has.";
 pub const ABSENT: &str = "{driver} is not registered with the kubelet on {node}, so {volume} can be neither mounted nor unmounted there.";
-pub const HUNG: &str =
-    "a call on {volume} has not returned on {node}, and each retry waits behind it.";
 
 fn at_once(fault: Fault, cause: &'static str) -> Rule {
     Rule { fault, patience: Patience::None, anchor: by_volume, cause }
@@ -174,15 +172,11 @@ fn stacked_in_tables(cases: &mut Cases<'_, '_>) {
     }
     for (&(table, target), mounts) in layers.iter().filter(|(_, mounts)| mounts.len() > 1) {
         // A later look at the same path shows how it ended.
-        let later = layers
+        let mut later = layers
             .range((table + 1, "")..)
             .filter(|((_, path), _)| *path == target)
             .map(|(_, rows)| rows);
-        if later
-            .filter(|rows| rows[0].node == mounts[0].node)
-            .last()
-            .is_none_or(|rows| rows.len() > 1)
-        {
+        if later.rfind(|rows| rows[0].node == mounts[0].node).is_none_or(|rows| rows.len() > 1) {
             let cause = if mounts[0].place == Place::Stage {
                 "{volume} is mounted more than once on its staging path, and an unmount takes off only one layer."
             } else {
@@ -261,24 +255,4 @@ fn unregistered_in_objects(cases: &mut Cases<'_, '_>) {
             }
         }
     }
-}
-
-/// Timeouts follow from many faults, so they are one of their own only where nothing else is known.
-pub fn hung_calls(cases: &mut Cases<'_, '_>) {
-    let world = cases.world;
-    let explained = cases.explained(|fault| {
-        super::blocks_pods(fault) && !matches!(fault, HungCall | TeardownUnexplained | OrphanPodDir)
-    });
-    let on_node = [Step::Stage, Step::Publish, Step::Unpublish, Step::Unstage];
-    let hung = world.with_any(&[DeadlineExceeded, CallPending]).into_iter().filter(|clue| {
-        let is_locked = || world.about(clue.volume).any(|other| other.has(CallPending));
-        (clue.at(&on_node) || clue.has(CallPending) || is_locked())
-            && !clue.at(&[Step::Delete, Step::Inspect])
-            && !explained.contains(clue.volume)
-    });
-    cases.judge(
-        on_repeat(HungCall, HUNG),
-        hung.filter(|clue| clue.step.is_some() || clue.history.count > 1 || clue.first.is_none()),
-    );
-    super::kernel::hung_tasks(cases);
 }

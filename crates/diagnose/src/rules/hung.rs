@@ -1,0 +1,100 @@
+//! Calls to storage that never return.
+
+use super::kernel::{add_victim, join};
+use crate::Fault::*;
+use crate::NoteKind;
+use crate::cases::by_volume;
+use crate::cases::{Cases, Rule, by_node};
+use crate::world::{Clue, Patience, agree};
+use unmoor_model::evidence::Sign::*;
+use unmoor_model::evidence::Step;
+
+pub const HUNG: &str =
+    "a call on {volume} has not returned on {node}, and each retry waits behind it.";
+/// Tasks that block only on storage.
+const STORAGE_TASKS: [&str; 12] = [
+    "mount",
+    "mkfs",
+    "mke2fs",
+    "fsck",
+    "blkid",
+    "jbd2/",
+    "xfs",
+    "resize2fs",
+    "kubelet",
+    "csi",
+    "sync",
+    "rbd",
+];
+
+/// Timeouts follow from many faults, so they are one of their own only where nothing else is known.
+pub fn run(cases: &mut Cases<'_, '_>) {
+    let world = cases.world;
+    let explained = cases.explained(|fault| {
+        super::blocks_pods(fault) && !matches!(fault, HungCall | TeardownUnexplained | OrphanPodDir)
+    });
+    let on_node = [Step::Stage, Step::Publish, Step::Unpublish, Step::Unstage];
+    let hung = world.with_any(&[DeadlineExceeded, CallPending]).into_iter().filter(|clue| {
+        let is_locked = || world.about(clue.volume).any(|other| other.has(CallPending));
+        (clue.at(&on_node) || clue.has(CallPending) || is_locked())
+            && !clue.at(&[Step::Delete, Step::Inspect])
+            && !explained.contains(clue.volume)
+    });
+    cases.judge(
+        Rule { fault: HungCall, patience: Patience::Retries, anchor: by_volume, cause: HUNG },
+        hung.filter(|clue| clue.step.is_some() || clue.history.count > 1 || clue.first.is_none()),
+    );
+    hung_tasks(cases);
+}
+
+/// Blocked tasks and silent servers back up a hung call, or stand for one.
+fn hung_tasks<'a, 'w>(cases: &mut Cases<'a, 'w>) {
+    let world = cases.world;
+    let is_back = |silent: &Clue<'_>| {
+        world.with(ServerBack).any(|back| {
+            back.names.holders == silent.names.holders
+                && back.may_share_node(silent)
+                && back.outlasts(silent)
+        })
+    };
+    let mut alone = Vec::new();
+    for clue in world
+        .with_any(&[TaskHung, ServerSilent])
+        .into_iter()
+        .filter(|clue| !clue.has(ServerSilent) || !is_back(clue))
+    {
+        let joined = join(cases, HungCall, clue.node, "", |case| {
+            case.quote(clue).node(clue.node);
+        });
+        let is_storage = clue.has(ServerSilent)
+            || clue.holders().any(|task| STORAGE_TASKS.iter().any(|name| task.contains(name)));
+        let has_other_cause =
+            cases.of(DeadMount).any(|case| case.nodes.iter().all(|node| agree(node, clue.node)));
+        if !joined && !has_other_cause && is_storage {
+            alone.push(clue);
+        } else if !joined && !has_other_cause {
+            cases.note_lesser(
+                HungCall,
+                by_node(clue),
+                NoteKind::Unclear,
+                "may be behind a task that the kernel reports as blocked",
+                clue,
+            );
+        }
+    }
+    let cause = "a call to storage does not return on {node}: the kernel reports {detail}.";
+    let (tasks, servers): (Vec<_>, Vec<_>) = alone.into_iter().partition(|clue| clue.has(TaskHung));
+    // The kernel has already waited two minutes before it reports a task.
+    for (patience, clues, state) in
+        [(Patience::None, tasks, "blocked"), (Patience::Retries, servers, "not responding")]
+    {
+        cases.judge_with(
+            Rule { fault: HungCall, patience, anchor: by_node, cause },
+            clues,
+            |case, clue| {
+                case.detail(format!("{} as {state}", clue.holders().next().unwrap_or("it")));
+                add_victim(case, world, clue);
+            },
+        );
+    }
+}

@@ -1,0 +1,249 @@
+//! A volume that one node waits for while another still has it.
+
+use super::nodes::{self, is_dead, is_gone};
+use crate::Fault::{self, *};
+use crate::NoteKind;
+use crate::cases::{Cases, by_volume};
+use crate::remedy::deployment_of;
+use crate::world::{Clue, Patience, PodId, World};
+use jiff::SignedDuration;
+use std::collections::BTreeMap;
+use unmoor_model::evidence::Seen;
+use unmoor_model::evidence::Sign::*;
+use unmoor_model::objects::Pod;
+
+const ROLLOUT: &str = "a rolling update is deadlocked: the new pod needs {volume}, which the old pod keeps until the new one is ready ({pod}).";
+const RIVALS: &str = "{pod} are on different nodes and share {volume}, which only one node can have, so one waits for ever.";
+/// Whether two pods are of one Deployment's old and new ReplicaSet.
+fn is_rollout(a: &str, b: &str) -> bool {
+    let replica_set = |pod: &'_ str| pod.rsplit_once('-').map(|(name, _)| name.to_owned());
+    deployment_of(a).is_some()
+        && deployment_of(a) == deployment_of(b)
+        && replica_set(a) != replica_set(b)
+}
+
+fn stays(world: &World<'_>, pod: &Pod) -> bool {
+    pod.phase == "Running" && pod.meta.deleted.is_none() && !is_dead(world, &pod.node)
+}
+
+/// A running pod and a waiting one, on two nodes, with one exclusive claim.
+pub fn rivals_in_objects(cases: &mut Cases<'_, '_>) {
+    let world = cases.world;
+    let is_waiting = |pod: &&Seen<Pod>| {
+        pod.phase == "Pending"
+            && !pod.node.is_empty()
+            && pod.meta.deleted.is_none()
+            && world.is_old(pod.meta.created)
+    };
+    for pod in world.objects.pods.iter().filter(is_waiting).filter(|pod| {
+        ["", "ContainerCreating", "PodInitializing"].contains(&pod.waiting_reason.as_str())
+            || pod.waiting_reason.starts_with("Init:")
+    }) {
+        for name in &pod.fact.claims {
+            let claim = (pod.fact.meta.namespace.as_str(), name.as_str());
+            let volume = world.volume_of(claim).unwrap_or_default();
+            let modes = world
+                .claim(claim)
+                .map(|claim| &claim.access_modes)
+                .filter(|modes| !modes.is_empty());
+            let is_exclusive = world
+                .is_exclusive(volume)
+                .or(modes.map(|modes| modes.iter().all(|mode| !mode.ends_with("Many"))));
+            let has_it =
+                world.attachments(volume).iter().any(|it| it.attached && it.node == pod.node);
+            let mut users = world.users_of_claim(claim).iter().filter_map(|id| world.pod(*id));
+            let Some(holder) = users
+                .find(|other| other.node != pod.node && stays(world, other))
+                .filter(|_| is_exclusive == Some(true) && !has_it)
+            else {
+                continue;
+            };
+            let cause =
+                if is_rollout(&pod.meta.name, &holder.meta.name) { ROLLOUT } else { RIVALS };
+            let case = cases.open(
+                RwoRolloutDeadlock,
+                if volume.is_empty() { name } else { volume },
+                cause,
+            );
+            case.pod_object(pod, world)
+                .pod_object(holder, world)
+                .volume(volume)
+                .claims
+                .insert(claim);
+        }
+    }
+}
+
+/// "Multi-Attach error" says only that another node has the volume. This finds out why it still does.
+pub fn waits_for_detach<'a, 'w>(cases: &mut Cases<'a, 'w>) {
+    let world = cases.world;
+    let mut waits: BTreeMap<&str, Vec<&'a Clue<'w>>> = BTreeMap::new();
+    for clue in world.with(MultiAttach).filter(|clue| world.healed(clue, Patience::Time).is_none())
+    {
+        waits.entry(by_volume(clue)).or_default().push(clue);
+    }
+    let explained = cases.explained(|fault| {
+        super::blocks_pods(fault)
+            && !matches!(
+                fault,
+                OrphanPodDir | DeadNodeHoldsVolume | NodeGoneBeforeUnstage | RwoRolloutDeadlock
+            )
+    });
+    for (volume, clues) in waits {
+        let wait = clues[0];
+        let holders = clues.iter().flat_map(|clue| {
+            clue.holders()
+                .map(|name| world.complete(PodId { namespace: clue.pod.namespace, name, uid: "" }))
+        });
+        let holders: Vec<PodId<'w>> = holders.collect();
+        let held_on = world
+            .attachments(volume)
+            .iter()
+            .filter(|it| it.attached && it.node != wait.node)
+            .map(|it| it.fact.node.as_str());
+        let held_on: Vec<&str> = held_on
+            .chain(holders.iter().filter_map(|id| world.pod(*id)).map(|pod| pod.fact.node.as_str()))
+            .filter(|node| !node.is_empty())
+            .collect();
+        let has_lasted = world.has_lasted(&clues, Patience::Time);
+        let (fault, anchor, cause, witness) = match lost_node(
+            cases,
+            wait,
+            &held_on,
+            holders.is_empty(),
+        ) {
+            Some((NodeGoneBeforeUnstage, node, witness)) => {
+                (NodeGoneBeforeUnstage, node, nodes::GONE, witness)
+            }
+            Some((fault, node, witness)) if has_lasted || cases.get(fault, node).is_some() => {
+                (fault, node, nodes::DEAD, witness)
+            }
+            _ if explained.contains(volume)
+                || holders.iter().any(|pod| explained.contains(pod.name)) =>
+            {
+                continue;
+            }
+            _ => {
+                let holder =
+                    holders.iter().find(|id| world.pod(**id).is_none_or(|pod| stays(world, pod)));
+                let is_seen_running = holder.is_some_and(|id| world.pod(*id).is_some());
+                let is_stopping =
+                    holder.is_some_and(|id| world.about_pod(*id).any(|clue| clue.has(Stopping)));
+                let rolls = holder
+                    .is_some_and(|id| is_rollout(id.name, wait.pod.name) && !recreates(world, *id));
+                let is_deadlocked =
+                    rolls && is_seen_running && world.has_lasted(&clues, Patience::Minutes);
+                if !has_lasted && !is_deadlocked {
+                    cases.note(NoteKind::Brief, format!("Volume {volume} waits to be detached from another node, which is normal for a short time."));
+                    continue;
+                }
+                match holder.filter(|_| !is_stopping) {
+                    Some(_) if rolls => (RwoRolloutDeadlock, volume, ROLLOUT, None),
+                    Some(id)
+                        if is_seen_running
+                            || id.name != wait.pod.name && !recreates(world, *id) =>
+                    {
+                        (RwoRolloutDeadlock, volume, RIVALS, None)
+                    }
+                    // The pod that will not go is reported in its own right.
+                    _ if holders
+                        .iter()
+                        .any(|id| world.pod(*id).is_some_and(|pod| pod.meta.deleted.is_some())) =>
+                    {
+                        continue;
+                    }
+                    _ if held_on
+                        .iter()
+                        .any(|node| world.node(node).is_some_and(|node| node.is_ready())) =>
+                    {
+                        (
+                            TeardownUnexplained,
+                            volume,
+                            "{node} is ready and has not let go of {volume}, which {pod} waits for; the evidence does not show why.",
+                            None,
+                        )
+                    }
+                    _ => (
+                        DeadNodeHoldsVolume,
+                        volume,
+                        "another node has not let go of {volume}, which {pod} waits for; most often that node is dead, and the evidence does not show it.",
+                        None,
+                    ),
+                }
+            }
+        };
+        let case = cases.open(fault, anchor, cause).node(if anchor == volume {
+            held_on.first().copied().unwrap_or_default()
+        } else {
+            anchor
+        });
+        let is_blind = case.nodes.is_empty();
+        witness.map(|clue| case.quote(clue));
+        for clue in clues {
+            case.clue(clue);
+        }
+        for holder in holders {
+            match world.pod(holder) {
+                Some(pod) => case.pod_object(pod, world),
+                None => case.pod(holder),
+            };
+        }
+        if is_blind && fault == DeadNodeHoldsVolume {
+            // The commands must not name the healthy node that waits.
+            case.nodes.clear();
+            case.culprit_unknown = true;
+        }
+    }
+}
+
+fn recreates(world: &World<'_>, pod: PodId<'_>) -> bool {
+    let deployment =
+        deployment_of(pod.name).and_then(|name| world.objects.workloads.get(pod.namespace, name));
+    deployment.is_some_and(|deployment| deployment.strategy == "Recreate")
+}
+
+/// The dead or removed node that has the volume. Where nothing names the holder, it is the one that
+/// was lost shortly before the wait began.
+fn lost_node<'a, 'w>(
+    cases: &mut Cases<'a, 'w>,
+    wait: &Clue<'w>,
+    held_on: &[&'w str],
+    no_pod_holds: bool,
+) -> Option<(Fault, &'w str, Option<&'a Clue<'w>>)> {
+    let world = cases.world;
+    let fate = |node: &str| {
+        if is_gone(world, node) {
+            Some(NodeGoneBeforeUnstage)
+        } else {
+            is_dead(world, node).then_some(DeadNodeHoldsVolume)
+        }
+    };
+    if !held_on.is_empty() {
+        return held_on.iter().find_map(|node| Some((fate(node)?, *node, None)));
+    }
+    for fault in [NodeGoneBeforeUnstage, DeadNodeHoldsVolume] {
+        if let Some(node) = cases
+            .of(fault)
+            .find(|case| case.volumes.contains(wait.volume))
+            .and_then(|case| case.nodes.first().copied())
+        {
+            return Some((fault, node, None));
+        }
+    }
+    let reach = SignedDuration::from_mins(if no_pod_holds { 15 } else { 10 });
+    let losses = world.with_any(&[NodeRemoved, NodeNotReady]).into_iter().filter(|loss| {
+        !loss.node.is_empty() && loss.node != wait.node && loss.is_near(wait, reach)
+    });
+    let lost = losses
+        .filter_map(|loss| Some((fate(loss.node)?, loss.node, Some(loss))))
+        .max_by_key(|(.., loss)| loss.and_then(|loss| loss.last));
+    let mut dead = world
+        .objects
+        .nodes
+        .iter()
+        .map(|node| node.fact.meta.name.as_str())
+        .filter(|node| is_dead(world, node));
+    lost.or_else(|| {
+        dead.next().filter(|_| dead.next().is_none()).map(|node| (DeadNodeHoldsVolume, node, None))
+    })
+}
