@@ -111,8 +111,14 @@ impl<'w> World<'w> {
             .about(failure.volume)
             .chain(self.about(text(&failure.names.attachment)))
             .chain(self.about_pod(failure.pod));
+        // Ages are rounded and events come in any order, so in a tie the success is the later.
+        let ties = |success: &Clue<'_>| {
+            matches!(success.history.last.when, Some(When::FromNow(_)))
+                && success.last == failure.last
+        };
         let mut later = named.filter(|clue| {
-            clue.signs.any(&[Succeeded, OrphanRemoved, PodRemoved]) && clue.outlasts(failure)
+            clue.signs.any(&[Succeeded, OrphanRemoved, PodRemoved])
+                && (clue.outlasts(failure) || ties(clue))
         });
         let cured = later.any(|success| {
             let same_volume = success.volume == failure.volume || failure.volume.is_empty();

@@ -14,6 +14,7 @@ pub const NEEDLES: &[&str] = &[
     "succeeded for volume",
     "error for volume",
     "detach for volume",
+    "Volume detached for",
     "subPath",
     "rphaned pod",
     "force detaching",
@@ -127,7 +128,7 @@ pub const PHRASES: &[(Clue, &[&str])] = &[
         "UnmountVolume.TearDown", "UnmountVolume.NewUnmounter", "UnmountVolume failed", "UnmapVolume",
         "NodeUnpublishVolume", "cleaning subPath mounts", "Unmounter.TearDownAt", "successfully unbound",
     ]),
-    (Clue::Step(Step::Unstage), &["UnmountDevice", "UnmapDevice", "GetDeviceMountRefs", "NodeUnstageVolume"]),
+    (Clue::Step(Step::Unstage), &["UnmountDevice", "UnmapDevice", "GetDeviceMountRefs", "NodeUnstageVolume", "Volume detached for"]),
     (Clue::Step(Step::Detach), &[
         "DetachVolume", "ControllerUnpublishVolume", "failed to detach", "Could not detach", "Marking as detached",
     ]),
@@ -136,7 +137,9 @@ pub const PHRASES: &[(Clue, &[&str])] = &[
     (Clue::Says(Failed), &[
         "failed", "error", "err:", "unable to", "could not", "cannot ", "can't ", "umount: ", "mount: ",
     ]),
-    (Clue::Says(Succeeded), &["succeeded for volume", "Marking as attached", "Marking as detached", "successfully unbound"]),
+    (Clue::Says(Succeeded), &[
+        "succeeded for volume", "Volume detached for", "Marking as attached", "Marking as detached", "successfully unbound",
+    ]),
 
     (Clue::Says(Formatting), &["appears to be unformatted", "Disk successfully formatted", "format of disk"]),
     (Clue::Says(HasFilesystem), &[

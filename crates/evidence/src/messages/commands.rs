@@ -22,8 +22,15 @@ fn operands<'a>(words: &[&'a str]) -> Vec<&'a str> {
         .collect()
 }
 
-/// The volume that a command asks about, which its output need not name again.
-pub fn subject(command: &str, mut named: Names) -> Names {
+/// What a command asked, which its output need not say again.
+#[derive(Default)]
+pub struct Question {
+    about: Names,
+    /// It ends in `uniq -c`, so a number before a path is how often that path is mounted.
+    counts: bool,
+}
+
+pub fn question(command: &str, mut named: Names) -> Question {
     let words = words(command);
     if let ["rbd", "status", image, ..]
     | ["openstack", "volume", "show", image, ..]
@@ -37,11 +44,27 @@ pub fn subject(command: &str, mut named: Names) -> Names {
     {
         set(&mut named.handle, image.rsplit('/').next().unwrap_or(image));
     }
-    named
+    Question { about: named, counts: command.contains("mount") && command.contains("uniq -c") }
 }
 
 /// Reads a line of output that means something only under its command.
-pub fn read_output(text: &str, command: &Names, message: &mut Message) {
+pub fn read_output(text: &str, question: &Question, message: &mut Message) {
+    let command = &question.about;
+    match text.split_whitespace().take(10).collect::<Vec<_>>()[..] {
+        [count, path]
+            if question.counts
+                && path.ends_with("/mount")
+                && count.parse::<u32>().is_ok_and(|count| count > 1) =>
+        {
+            message.signs.add(MountRemains);
+        }
+        // `ls -l` of an empty record.
+        [_, _, _, _, "0", .., file] if file.ends_with("vol_data.json") => {
+            message.signs.add(VolumeRecordLost);
+            super::lend(&mut message.names, command);
+        }
+        _ => {}
+    }
     let mut tokens = text
         .split(|c: char| !c.is_ascii_alphanumeric() && c != '-' && c != '_')
         .filter(|token| !token.is_empty());

@@ -44,7 +44,7 @@ impl Line<'_> {
 #[derive(Default)]
 pub struct Messages {
     call: Option<Call>,
-    command: Names,
+    command: commands::Question,
 }
 
 struct Call {
@@ -99,7 +99,7 @@ impl Messages {
     pub fn command(&mut self, line: &Line<'_>, facts: &mut Facts) {
         self.call = None;
         let mut reading = Reading::of(line.text);
-        self.command = commands::subject(line.text, reading.message.names.clone());
+        self.command = commands::question(line.text, reading.message.names.clone());
         for message in commands::effects(line.text, line.host) {
             reading = Reading::of("");
             reading.message = message;
