@@ -50,7 +50,7 @@ pub const MARKERS: &[(Field, &[&str])] = &[
         "on node \"", "on node \\\"", "from node \"", "from node \\\"", " node=", "nodeName:", "nodeName=", "for node:",
         "nodes \"", "Removing Node ", "Deleting node ", "CSINode ", "still attached to node ", "Delete machine: node ",
     ]),
-    (Field::Machine, &[" Machine=", "─Machine/", "Deleting machine ", "Deleted machine "]),
+    (Field::Machine, &[" Machine=", "Deleting machine ", "Deleted machine "]),
     (Field::Path, &["/volumes/kubernetes.io~", "/volume-subpaths/", "/globalmount", "/volumeDevices/", "/mounts/"]),
     (Field::Backoff, &["durationBeforeRetry "]),
     (Field::References, &["other references ["]),
