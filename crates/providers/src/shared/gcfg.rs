@@ -17,7 +17,7 @@ pub(crate) struct Section {
 pub(crate) fn parse(text: &str) -> Result<Vec<Section>> {
     let mut sections: Vec<Section> = Vec::new();
     let mut current = None;
-    let mut lines = text.split_terminator('\n').map(str::trim).zip(1..);
+    let mut lines = text.lines().flat_map(|line| line.split('\r')).map(str::trim).zip(1..);
     while let Some((line, number)) = lines.next() {
         let refuse = |why: &str| Error::invalid(format!("line {number}: {why}"));
         if line.is_empty() || line.starts_with([';', '#']) {
