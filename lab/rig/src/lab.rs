@@ -311,7 +311,8 @@ impl Lab {
     /// Ends every process, and frees the disks.
     pub async fn stop(self) {
         lock(&self.tasks).clear();
-        for node in std::mem::take(&mut *lock(&self.rack.nodes)) {
+        let nodes = std::mem::take(&mut *lock(&self.rack.nodes));
+        for node in nodes {
             let _ = node.body.cut_power().await;
         }
         self.cloud.stop().await;

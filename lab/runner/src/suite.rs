@@ -2,7 +2,7 @@
 
 use std::process::Command;
 use std::sync::Mutex;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use lab_rig::{Harm, Provider, Verdict};
@@ -11,8 +11,9 @@ use crate::table::Scenario;
 use crate::{contract, scenarios};
 
 /// A lab mostly waits for Kubernetes' timers, but starting one keeps a core busy.
-const LABS_PER_CORE: usize = 2;
+const LABS_PER_CORE: usize = 3;
 const MOST_LABS: usize = 8;
+const BETWEEN_STARTS: Duration = Duration::from_secs(4);
 
 struct Job {
     args: Vec<String>,
@@ -103,6 +104,7 @@ fn run_all(jobs: Vec<Job>, at_once: usize) -> Result<bool> {
                     }
                 }
             });
+            std::thread::sleep(BETWEEN_STARTS);
         }
     });
     let failures = failures.into_inner()?;
