@@ -42,7 +42,7 @@ impl Devices {
         let text = line.trim_start_matches(TREE);
         let depth = line[..line.len() - text.len()].chars().count();
         if let Some(columns) = &self.columns {
-            let blanked = format!("{:depth$}{text}", "");
+            let blanked = " ".repeat(depth) + text;
             if text.starts_with('/') && depth > 10 && !text.contains(' ') {
                 // A further mount point of the device above.
                 return sink

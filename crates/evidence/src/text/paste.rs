@@ -23,8 +23,8 @@ pub fn tidy(raw: &[u8]) -> Cow<'_, str> {
         };
         line = line.chars().filter_map(plain).collect::<String>().trim_end().to_owned().into();
     }
-    if line.starts_with("| ") && line.ends_with(" |") {
-        return line[2..line.len() - 2].replace(" | ", "   ").into();
+    if let Some(cells) = line.strip_prefix("| ").and_then(|rest| rest.strip_suffix(" |")) {
+        return cells.replace(" | ", "   ").into();
     }
     match line {
         Cow::Borrowed(line) => unquoted(line).into(),

@@ -91,6 +91,12 @@ fn a_claimed_disk_reads_alike_in_every_form() {
 }
 
 #[test]
+fn odd_tree_drawing_is_passed_over() {
+    let facts = read(format!("| |\nNAME SERIAL\nsda  1\n{}sda1\n", "-".repeat(70_000)));
+    assert_eq!(facts.block_devices[0].serial.as_deref(), Some("1"));
+}
+
+#[test]
 fn serials_and_links_are_read_past_empty_cells() {
     let facts = read(
         "NAME      SIZE FSTYPE SERIAL     MOUNTPOINTS\n\
