@@ -52,7 +52,7 @@ impl<'a> Class<'a> {
         );
         params.finish()?;
         mutable.finish()?;
-        if request.access.multi_node && class.kind() != "io2" {
+        if request.access.multi_node && !class.kind().starts_with("io2") {
             return Err(Error::invalid(
                 "only io2 volumes can be attached to several nodes: set the parameter type to io2",
             ));

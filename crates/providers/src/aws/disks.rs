@@ -118,6 +118,8 @@ impl From<wire::Volume> for Volume {
             attached_to: volume
                 .attachments()
                 .map(|attachment| attachment.instance_id.clone())
+                // A volume on a resource that AWS manages is on no instance.
+                .filter(|instance| !instance.is_empty())
                 .collect(),
             problem: (volume.status == "error")
                 .then(|| "EBS has lost the volume's hardware (state error)".into()),

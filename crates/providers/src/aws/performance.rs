@@ -4,7 +4,7 @@ use super::wire::Volume;
 use crate::shared::Params;
 use crate::{Error, GIB, Map, Result};
 
-const TYPES: &[&str] = &["gp3", "gp2", "io2", "io1", "st1", "sc1", "standard"];
+const TYPES: &[&str] = &["gp3", "gp3a", "gp2", "io2", "io2a", "io1", "st1", "sc1", "standard"];
 /// The EBS driver keeps these two parameters as tags, for the next resize.
 const PER_GIB_TAG: &str = "ebs.csi.aws.com/IOPSPerGb";
 const FOLLOW_SIZE_TAG: &str = "ebs.csi.aws.com/AllowAutoIOPSIncreaseOnModify";
@@ -70,8 +70,9 @@ impl Performance {
         let wanted = self.iops.or(self.iops_per_gib.map(|per_gib| per_gib.saturating_mul(gib)))?;
         let (least, most, per_gib) = match kind {
             "gp3" => (3_000, 80_000, 500),
+            "gp3a" => (1_000, 80_000, 500),
             "io1" => (100, 64_000, 50),
-            "io2" => (100, 256_000, 1_000),
+            "io2" | "io2a" => (100, 256_000, 1_000),
             _ => return Some(wanted),
         };
         let capped = wanted.min(gib.saturating_mul(per_gib).clamp(least, most));
@@ -83,8 +84,8 @@ impl Performance {
 /// The size in GiB, if a volume of this type can have it.
 pub fn check_size(kind: &str, bytes: u64) -> Result<u64> {
     let (least, most) = match kind {
-        "gp3" => (1, 65_536),
-        "io2" => (4, 65_536),
+        "gp3" | "gp3a" => (1, 65_536),
+        "io2" | "io2a" => (4, 65_536),
         "gp2" => (1, 16_384),
         "io1" => (4, 16_384),
         "st1" | "sc1" => (125, 16_384),

@@ -73,7 +73,7 @@ records! {
         migration_state: Option<Migration>,
         volume_status: Vec<VolumeStatus>,
     }
-    Migration { completed: bool, failed: bool, source_state: MigrationEnd, target_state: MigrationEnd }
+    Migration { completed: bool, failed: bool, target_state: MigrationEnd }
     MigrationEnd { sync_address: Present }
     VolumeStatus { name: String, phase: String, message: String, hotplug_volume: Present }
 
@@ -141,6 +141,13 @@ impl VmVolume {
 impl Vmi {
     pub fn has_ended(&self) -> bool {
         matches!(self.status.phase.as_str(), "Succeeded" | "Failed")
+    }
+
+    /// After a move to another cluster the instance here succeeds, and the machine runs on.
+    pub fn has_emigrated(&self) -> bool {
+        let migration = self.status.migration_state.as_ref();
+        self.has_ended()
+            && migration.is_some_and(|it| !it.failed && it.target_state.sync_address.is_some())
     }
 }
 

@@ -41,10 +41,12 @@ fn hold(vm: &Vm, seen_to_end: bool) -> Option<Value> {
     )
 }
 
-/// KubeVirt answers 409 when a VM is already as a verb would have it.
+/// KubeVirt answers 409 when a VM is already as a verb would have it, but also after a lost race.
 fn already_is_fine(result: Result<()>) -> Result<()> {
+    let already =
+        ["not running", "already running", "shorter graceperiod", "Always does not support"];
     result.or_else(|error| {
-        if error.code == "409" && !error.message.contains("test failed") {
+        if error.code == "409" && already.iter().any(|words| error.message.contains(words)) {
             Ok(())
         } else {
             Err(error)

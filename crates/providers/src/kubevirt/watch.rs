@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use tokio::task::JoinSet;
 
 use super::infra::{Infra, explain};
-use super::objects::{Guest, Kind, PODS, Pod, VMIS, VMS, Vm};
+use super::objects::{Guest, Kind, PODS, Pod, VMIS, VMS, Vm, Vmi};
 use super::witness::Launchers;
 use crate::shared::{lock, wait_until};
 use crate::{Error, ErrorKind, Map, Result};
@@ -160,7 +160,10 @@ impl Seen {
                 vm
             });
         } else {
-            self.guests.entry(name).or_default().vmi = typed(object);
+            let vmi = typed::<Vmi>(object);
+            self.launchers.entry(name.clone()).or_default().emigrated =
+                vmi.as_ref().is_some_and(Vmi::has_emigrated);
+            self.guests.entry(name).or_default().vmi = vmi;
         }
     }
 

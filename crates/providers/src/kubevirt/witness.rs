@@ -18,7 +18,11 @@ pub const ENDED: &str = "unmoor.io/seen-to-end";
 
 /// The launcher pods that have been seen for one VM, by UID. They are soon deleted.
 #[derive(Clone, Debug, Default)]
-pub struct Launchers(HashMap<String, Launcher>);
+pub struct Launchers {
+    pods: HashMap<String, Launcher>,
+    /// They ended because the VM left for another cluster.
+    pub emigrated: bool,
+}
 
 #[derive(Clone, Debug)]
 struct Launcher {
@@ -37,28 +41,28 @@ impl Launchers {
             pod.status.container_statuses.iter().find(|container| container.name == "compute");
         if compute.is_some_and(|compute| compute.state.running.is_some()) && !deleted {
             // KubeVirt has given the disks to a new instance, so the old ones are past mattering.
-            self.0.retain(|_, old| old.instance == instance || !old.deleted);
+            self.pods.retain(|_, old| old.instance == instance || !old.deleted);
         }
         let ended = compute.is_some_and(|compute| compute.state.terminated.is_some())
-            || self.0.get(&pod.metadata.uid).is_some_and(|known| known.ended);
-        self.0.retain(|_, old| !(old.ended && old.deleted));
+            || self.pods.get(&pod.metadata.uid).is_some_and(|known| known.ended);
+        self.pods.retain(|_, old| !(old.ended && old.deleted));
         let launcher = Launcher {
             instance: instance.into(),
             host: pod.spec.node_name.clone(),
             ended,
             deleted,
         };
-        self.0.insert(pod.metadata.uid.clone(), launcher);
+        self.pods.insert(pod.metadata.uid.clone(), launcher);
     }
 
     /// Before a fresh list of the pods.
     pub fn presume_deleted(&mut self) {
-        self.0.values_mut().for_each(|launcher| launcher.deleted = true);
+        self.pods.values_mut().for_each(|launcher| launcher.deleted = true);
     }
 
     /// Nothing runs on a fenced host, nor will it again when the host returns.
     pub fn end_on(&mut self, host: &str) {
-        self.0
+        self.pods
             .values_mut()
             .filter(|launcher| launcher.host == host)
             .for_each(|launcher| launcher.ended = true);
@@ -66,7 +70,7 @@ impl Launchers {
 
     /// The hosts that may still run the VM.
     pub fn doubtful_hosts(&self) -> BTreeSet<&str> {
-        self.0
+        self.pods
             .values()
             .filter(|launcher| !launcher.ended)
             .map(|launcher| launcher.host.as_str())
@@ -74,7 +78,7 @@ impl Launchers {
     }
 
     fn has_seen(&self, vmi: &Vmi) -> bool {
-        self.0.values().any(|launcher| launcher.instance == vmi.metadata.uid)
+        self.pods.values().any(|launcher| launcher.instance == vmi.metadata.uid)
     }
 }
 
@@ -96,20 +100,23 @@ pub fn power_of(guest: &Guest, launchers: &Launchers) -> PowerState {
             }
         )
     };
+    if guest.vmi.as_ref().map_or(launchers.emigrated, Vmi::has_emigrated) {
+        let advice = "Point unmoor at the cluster that runs it now.";
+        return PowerState::unproven(
+            DoubtReason::Migrating,
+            "the VM has migrated to another cluster",
+            advice,
+        );
+    }
     let all_ended = hosts.is_empty();
     let witnessed = match &guest.vmi {
         Some(vmi) => {
             let migration = vmi.status.migration_state.as_ref();
             let under_way =
                 migration.is_some_and(|it| !it.completed && !it.failed) && !vmi.has_ended();
-            // After a move to another cluster the instance here succeeds, and the machine runs on.
-            let emigrated = migration.is_some_and(|it| {
-                it.completed
-                    && it.source_state.sync_address.or(it.target_state.sync_address).is_some()
-            });
             let stopping = vmi.metadata.deletion_timestamp.is_some();
             match vmi.status.phase.as_str() {
-                _ if under_way || (emigrated && vmi.has_ended()) => {
+                _ if under_way => {
                     return PowerState::unproven(
                         DoubtReason::Migrating,
                         "the VM is migrating",
@@ -144,7 +151,7 @@ pub fn power_of(guest: &Guest, launchers: &Launchers) -> PowerState {
             }
         }
         None => {
-            !launchers.0.is_empty()
+            !launchers.pods.is_empty()
                 || guest
                     .vm
                     .as_ref()
@@ -288,5 +295,6 @@ mod tests {
             ),
             PowerState::Off
         );
+        assert!(!power_of(&guest(Value::Null), &Launchers { emigrated: true, ..ended }).is_down());
     }
 }
