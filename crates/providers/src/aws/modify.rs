@@ -50,13 +50,7 @@ impl Ebs {
     pub async fn resize_volume(&self, id: &str, size: SizeRange) -> Result<u64> {
         let volume = self.volume(id).await?;
         let now = volume.size.saturating_mul(GIB);
-        if size.limit != 0 && now > size.limit {
-            return Err(Error::out_of_range(format!(
-                "{id} has {} GiB, and EBS volumes cannot shrink",
-                volume.size
-            )));
-        }
-        let gib = check_size(&volume.volume_type, size.fit(GIB, now)?.max(now))?;
+        let gib = check_size(&volume.volume_type, size.grow_from(GIB, now)?)?;
         let iops = Performance::on_growth(&volume)
             .iops_at(&volume.volume_type, gib, true)
             .filter(|_| gib > volume.size);

@@ -69,8 +69,12 @@ impl Ebs {
         };
         let create = || async {
             self.volume(source).await?;
-            self.ec2.call::<wire::Snapshot>(&query, Repeat::IfRefused).await?;
-            // EC2 has no token for snapshots: only once this one is listed will a retry find it.
+            // EC2 has no token for snapshots, so only a listing prevents a second one. Give that of
+            // a controller that just died time to show, and wait until ours does.
+            tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+            if find().await?.is_none() {
+                self.ec2.call::<wire::Snapshot>(&query, Repeat::IfRefused).await?;
+            }
             wait_until(format!("snapshot {name} to be listed"), PATIENCE, find).await
         };
         let snapshot = create_once(find, create).await?;

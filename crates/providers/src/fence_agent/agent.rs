@@ -25,7 +25,12 @@ pub struct Agents {
 impl Default for Agents {
     fn default() -> Self {
         let switches = Calls::new("fence-agent").with_deadline(Duration::from_secs(120));
-        Self { calls: Calls::new("fence-agent"), switches, known: Mutex::default() }
+        // Past 20 s the guard would throw away the other machines' answers too.
+        Self {
+            calls: Calls::new("fence-agent").with_deadline(Duration::from_secs(18)),
+            switches,
+            known: Mutex::default(),
+        }
     }
 }
 

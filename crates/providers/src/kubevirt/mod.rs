@@ -37,8 +37,8 @@ pub(crate) async fn disks(args: &DiskArgs) -> Result<Arc<dyn Disks>> {
     Ok(Arc::new(disks::DataVolumes::new(Infra::connect(&args.settings).await?, labels)?))
 }
 
-pub(crate) fn node_profile(_: &DiskArgs) -> Result<Arc<dyn NodeProfile>> {
-    Ok(Arc::new(node::Profile))
+pub(crate) fn node_profile(args: &DiskArgs) -> Result<Arc<dyn NodeProfile>> {
+    Ok(Arc::new(node::Profile { as_vendor: args.driver_name() == node::VENDOR_DRIVER }))
 }
 
 /// The VM's name in a machine's or a CSI node's `namespace/name`.

@@ -5,7 +5,11 @@ use unmoor_model::device::DeviceIdentity;
 use super::is_name;
 use crate::{Error, Map, NodeFacts, NodeIdentity, NodeInfo, NodeProfile, Result};
 
-pub struct Profile;
+pub const VENDOR_DRIVER: &str = "csi.kubevirt.io";
+
+pub struct Profile {
+    pub as_vendor: bool,
+}
 
 /// The VM's name, and the namespace that the Node gives for it.
 pub fn vm_of(node: NodeIdentity<'_>) -> Result<(String, Option<String>)> {
@@ -25,7 +29,12 @@ pub fn vm_of(node: NodeIdentity<'_>) -> Result<(String, Option<String>)> {
 
 impl NodeProfile for Profile {
     fn vendor_driver(&self) -> Option<&'static str> {
-        Some("csi.kubevirt.io")
+        Some(VENDOR_DRIVER)
+    }
+
+    /// The vendor's driver would never unmount one, and must be able to take its volumes back.
+    fn keeps_staging_mount(&self) -> bool {
+        !self.as_vendor
     }
 
     fn describe(&self, facts: &NodeFacts) -> Result<NodeInfo> {

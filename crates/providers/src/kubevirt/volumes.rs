@@ -194,10 +194,7 @@ impl DataVolumes {
 
     pub async fn resize_volume(&self, name: &str, size: SizeRange) -> Result<u64> {
         let (now, claim) = self.sized(name).await?;
-        if size.limit != 0 && now > size.limit {
-            return Err(Error::out_of_range(format!("{name} has {now} bytes, and cannot shrink")));
-        }
-        let wanted = size.fit(MIB, now)?;
+        let wanted = size.grow_from(MIB, now)?;
         if wanted <= now {
             return Ok(now);
         }

@@ -172,6 +172,7 @@ impl Cloud for Moto {
     fn gaps(&self) -> &'static [(&'static str, &'static str)] {
         &[
             ("false-proofs", "moto settles every state at once"),
+            ("second-page", "moto wants all of a tag-key filter's values, and EC2 any"),
             ("clones", "moto has no CopyVolumes"),
             ("expired-token", "moto checks no credentials"),
             ("thousand-machines", "moto does not page by filter"),

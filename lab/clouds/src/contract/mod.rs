@@ -5,6 +5,7 @@
 
 mod disks;
 mod faults;
+mod kubevirt;
 mod openstack;
 mod power;
 mod recorder;
@@ -64,6 +65,12 @@ checks! { OPENSTACK_CHECKS:
     true "dead-host" openstack::delete_on_a_dead_host;
 }
 
+checks! { KUBEVIRT_CHECKS:
+    true "mistakes" kubevirt::mistakes;
+    true "later-guard" kubevirt::later_guard;
+    true "others-volumes" kubevirt::others_volumes;
+}
+
 checks! { VSPHERE_CHECKS:
     true "mistakes" vsphere::mistakes;
     true "in-tree" vsphere::in_tree;
@@ -73,9 +80,8 @@ checks! { VSPHERE_CHECKS:
 impl Check {
     /// Why this check does not apply to a subject.
     pub fn gap(&self, subject: &Subject) -> Option<&'static str> {
-        let listed =
-            subject.cloud.gaps().iter().find(|(name, _)| *name == self.name).map(|&(_, why)| why);
-        listed.or((self.needs_disks && !subject.has_disks()).then_some("the provider has no disks"))
+        let gaps = subject.cloud.gaps().iter();
+        gaps.copied().find_map(|(name, why)| (name == self.name).then_some(why))
     }
 
     pub async fn run(&self, subject: &Subject) -> Result<()> {
@@ -93,11 +99,15 @@ pub async fn run(subject: &Subject) -> bool {
     let particular = match subject.cloud.provider() {
         crate::Provider::Openstack => OPENSTACK_CHECKS,
         crate::Provider::Vsphere => VSPHERE_CHECKS,
+        crate::Provider::Kubevirt => KUBEVIRT_CHECKS,
         _ => &[],
     };
     for check in particular.iter().chain(CHECKS).filter(|check| {
         chosen.as_ref().is_none_or(|names| names.split(',').any(|name| name == check.name))
     }) {
+        if check.needs_disks && !subject.has_disks() {
+            continue;
+        }
         let start = Instant::now();
         let outcome = match check.gap(subject) {
             Some(why) => format!("skipped: {why}"),

@@ -113,10 +113,9 @@ impl Cloud for KubeVirt {
 
     fn guard(&self) -> Launch {
         launch(&[
+            "--infra-cluster-labels=cluster=lab",
             "--cloud-config",
             &self.kubeconfig.to_string_lossy(),
-            "--infra-cluster-labels",
-            "cluster=lab",
         ])
     }
 
