@@ -80,7 +80,7 @@ async fn restarts_elsewhere(lab: &Lab, infra: &Api, workload: &Workload<'_>) -> 
     let left = async || {
         let folders = dead.map(folder).join(" ");
         anyhow::Ok(
-            node.sh(&format!("for folder in {folders}; do ls -d $folder 2>/dev/null; done; true"))
+            node.sh(&format!("for folder in {folders}; do ! test -d $folder || echo; done"))
                 .await?
                 .lines()
                 .count(),
