@@ -163,6 +163,8 @@ impl Lab {
         ]);
         // etcd 3.4 cannot serve streaming lists.
         let program = program.env("KUBE_FEATURE_WatchListClient", "false");
+        // The provisioner lets this variable override its flag.
+        let program = program.env("KUBECONFIG", kubeconfig.display());
         let process = self.spawn(&name, &program)?;
         lock(&self.processes).push(process);
         Ok(())
