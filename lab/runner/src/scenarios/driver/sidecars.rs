@@ -206,7 +206,7 @@ impl Storage for Sidecars<'_> {
             .await?;
         let size = content["status"]["restoreSize"].to_string();
         let status = json!({"boundVolumeSnapshotContentName": name, "readyToUse": true, "restoreSize": size});
-        api.merge(&format!("{SNAPSHOTS}/{name}/status"), &json!({"status": status})).await?;
+        api.patch(&format!("{SNAPSHOTS}/{name}/status"), &json!({"status": status})).await?;
         Ok(content.text("/status/snapshotHandle").to_owned())
     }
 
@@ -214,7 +214,7 @@ impl Storage for Sidecars<'_> {
         let content = format!("{CONTENTS}/{name}");
         let released =
             json!({"snapshot.storage.kubernetes.io/volumesnapshot-being-deleted": "yes"});
-        self.0.api.merge(&content, &json!({"metadata": {"annotations": released}})).await?;
+        self.0.api.patch(&content, &json!({"metadata": {"annotations": released}})).await?;
         self.remove(&content).await?;
         // The provisioner may have put a finalizer on it, which it takes off in its own time.
         self.0.api.delete(&format!("{SNAPSHOTS}/{name}")).await
