@@ -19,7 +19,12 @@ impl Worker {
         let result = match step {
             Step::Rest => Ok(()),
             Step::Ask(ask) => {
-                let heard = witness::hear(&self.guard, &self.questions, &self.node, ask).await;
+                let heard = tokio::select! {
+                    heard = witness::hear(&self.guard, &self.questions, &self.node, ask) => heard,
+                    () = self.out_of_service_must_go(), if view.has(OwnTaint::OutOfService) => {
+                        return Ok(());
+                    }
+                };
                 heard.map(|(testimony, disks)| {
                     self.memory.heard(testimony, disks, self.guard.moment())
                 })

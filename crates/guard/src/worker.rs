@@ -8,7 +8,7 @@ use tokio::sync::{Semaphore, mpsc};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 use unmoor_api::fence::{Phase, Verb};
-use unmoor_plan::failover::{Memory, Step, View, plan};
+use unmoor_plan::failover::{Memory, OwnTaint, Step, View, plan};
 
 use crate::witness::{self, Questions};
 use crate::{Guard, machines, upkeep};
@@ -104,6 +104,19 @@ impl Worker {
             store.stopping.insert(self.node.clone());
         }
         (view, step)
+    }
+
+    /// Ends when that taint is due to come off, which must not wait for a slow provider's answer.
+    pub async fn out_of_service_must_go(&self) {
+        loop {
+            sleep(TICK).await;
+            let now = self.guard.now();
+            let view = self.guard.store().view(&self.node, now);
+            let step = plan(&view, &self.memory, &self.guard.policy, now);
+            if step == Step::Untaint(OwnTaint::OutOfService) {
+                return;
+            }
+        }
     }
 
     /// From here on, the Fence itself says whether the machine counts as powered off.
