@@ -37,7 +37,7 @@ fn other_languages(shell: &Shell) -> Result<()> {
     let bin = lab_tools::conda("linters", &packages)?;
     cmd!(shell, "{bin}/cargo-deny --log-level error check licenses bans").run()?;
     cmd!(shell, "{bin}/actionlint -shellcheck {bin}/shellcheck .github/workflows/ci.yaml").run()?;
-    let scripts = sources(shell, "*.sh")?;
+    let scripts = sources(shell, "lab/rig/guest")?;
     cmd!(shell, "{bin}/shellcheck .ci/run {scripts...}").run()?;
 
     let prometheus = lab_tools::debian_unpacked("prometheus", &["prometheus"])?;
@@ -46,6 +46,11 @@ fn other_languages(shell: &Shell) -> Result<()> {
     let everything = "csi.enabled=true,csi.snapshots=true,monitoring.serviceMonitor=true,\
                       monitoring.alerts=true,monitoring.dashboard=true";
     cmd!(shell, "{helm} lint --quiet --strict deploy/chart --set {everything}").run()?;
+
+    let go = lab_tools::project_root().join("lab/clouds/src/vsphere/vcsim");
+    let unformatted = lab_tools::run(lab_tools::go_tool("gofmt")?.arg("-l").arg(&go))?;
+    ensure!(unformatted.is_empty(), "gofmt would change {unformatted}");
+    lab_tools::run(lab_tools::go_tool("go")?.arg("vet").current_dir(go))?;
 
     let python = &sources(shell, "*.py")?;
     let bin = lab_tools::pip("python-linters", &["ruff==0.14.*", "mypy==1.18.*"])?;
