@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use futures::{AsyncBufRead, AsyncReadExt};
+use futures::AsyncBufRead;
 use http::{Method, Request, header};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -255,8 +255,10 @@ impl Cluster {
         let path = format!("{path}{joint}timeout={}ms", timeout.as_millis().max(1));
         let exchange = async {
             let mut answer = Vec::new();
-            let mut stream = Box::pin(self.open(method, &path, content_type, body).await?);
-            stream.read_to_end(&mut answer).await.map_err(|e| self.unreachable(root_cause(&e)))?;
+            let stream = Box::pin(self.open(method, &path, content_type, body).await?);
+            futures::io::copy_buf(stream, &mut answer)
+                .await
+                .map_err(|e| self.unreachable(root_cause(&e)))?;
             Ok(answer)
         };
         let late = |_| self.unreachable(format!("no answer in {timeout:.0?}"));
