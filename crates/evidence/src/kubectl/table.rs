@@ -249,6 +249,17 @@ impl Listings {
         sink.listed(table.kind, table.scope.as_deref());
     }
 
+    /// Forgets what a command asked for and did not find.
+    pub fn forget(&mut self, command: &Command) {
+        self.rows.retain(|(kind, namespace, name), _| {
+            let in_scope =
+                command.all_namespaces || namespace.is_empty() || *namespace == command.namespace;
+            let asked_for = command.lists_all(kind)
+                || command.verb == "get" && command.subject() == Some(name.as_str());
+            !(*kind == command.kind && in_scope && asked_for)
+        });
+    }
+
     pub fn finish(self, sink: &mut Sink) {
         let mut rows: Vec<_> = self
             .rows

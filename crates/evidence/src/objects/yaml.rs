@@ -1,5 +1,7 @@
 //! Cuts YAML into objects by its indentation. Parsing is slow, so what does not matter is dropped first.
 
+use std::borrow::Cow;
+
 use super::{Item, Items, is_wanted};
 use crate::limits;
 
@@ -58,7 +60,8 @@ struct Object {
 impl YamlSplitter {
     /// Starts a document if this line can be the first of one. The line is yet to be fed.
     pub fn starting_at(line: &str, number: u64) -> Option<Self> {
-        let (base, text) = indentation(line);
+        let line = without_tabs(line);
+        let (base, text) = indentation(&line);
         let (entry, dashed) = text.strip_prefix("- ").map_or((text, false), |entry| (entry, true));
         let (key, value) = key_and_value(entry)?;
         let starts = match key {
@@ -79,11 +82,12 @@ impl YamlSplitter {
 
     /// Whether a line at this indentation is certainly part of the document, whatever it looks like.
     pub fn encloses(&self, line: &str) -> bool {
-        indentation(line).0 > self.base
+        indentation(&without_tabs(line)).0 > self.base
     }
 
     /// Takes a line, or returns false if it is past the document's end.
     pub fn feed(&mut self, line: &str, number: u64, out: &mut dyn Items) -> bool {
+        let line = &*without_tabs(line);
         let (indent, text) = indentation(line);
         if text.is_empty() || is_elision(text) || (text.starts_with('#') && indent <= self.base) {
             self.after_blank = true;
@@ -215,6 +219,16 @@ impl YamlSplitter {
             out.flaw(line, "the list ends without its last lines");
         }
         self.emit(out);
+    }
+}
+
+/// YAML forbids tabs, which editors put in. kubectl indents by two.
+fn without_tabs(line: &str) -> Cow<'_, str> {
+    let text = line.trim_start_matches('\t');
+    if text.len() == line.len() {
+        line.into()
+    } else {
+        ("  ".repeat(line.len() - text.len()) + text).into()
     }
 }
 

@@ -56,7 +56,9 @@ fn refusal(content: impl Read) -> Limit {
 
 fn noise(length: usize) -> Vec<u8> {
     (0..length as u64)
-        .flat_map(|n| format!("{:x}\n", n.wrapping_mul(0x9e37_79b9_7f4a_7c15)).into_bytes())
+        .flat_map(|n| {
+            format!("I0603 14:09:10 {:x}\n", n.wrapping_mul(0x9e37_79b9_7f4a_7c15)).into_bytes()
+        })
         .take(length)
         .collect()
 }

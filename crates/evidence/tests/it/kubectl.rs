@@ -85,6 +85,21 @@ fn a_later_listing_replaces_an_earlier_one() {
 }
 
 #[test]
+fn a_row_is_forgotten_once_its_object_is_not_found() {
+    let row = "$ kubectl -n shop get pods\ndb-0   0/1   Terminating   0   9d\n";
+    for (after, pods) in [
+        ("$ kubectl -n shop get pods\nNo resources found in shop namespace.", 0),
+        (
+            "$ kubectl -n shop get pod db-0\nError from server (NotFound): pods \"db-0\" not found",
+            0,
+        ),
+        ("$ kubectl -n other get pods\nNo resources found in other namespace.", 1),
+    ] {
+        assert_eq!(read(format!("{row}{after}")).pods.len(), pods, "{after}");
+    }
+}
+
+#[test]
 fn a_filtered_or_shortened_listing_shows_no_absence() {
     let rows = "NAME   STATUS   ROLES    AGE   VERSION\nw1     Ready    <none>   9d    v1.30.1\n";
     for text in [

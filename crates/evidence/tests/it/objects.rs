@@ -15,6 +15,7 @@ fn lists_of_every_shape_give_their_items() {
         "{\"type\":\"ADDED\",\"object\":{\"kind\":\"Pod\",\"metadata\":{\"name\":\"a\"}}}\n{\"kind\":\"Pod\",\"metadata\":{\"name\":\"b\"}}",
         "apiVersion: v1\nkind: Pod\nmetadata:\n  name: a\n---\n# the second\nkind: Pod\nmetadata: {name: b}\n",
         "apiVersion: v1\nkind: Pod\nmetadata:\n  name: a\napiVersion: v1\nkind: Pod\nmetadata:\n  name: b\nThat is all.\n",
+        "kind: PodList\nitems:\n- kind: Pod\n\tmetadata:\n\t\tname: a\n- metadata:\n\t\tname: b\n",
         "kind: PodList\nitems:\n  - metadata:\n      name: a\n  - metadata:\n      name: b\n",
         "- apiVersion: v1\n  kind: Pod\n  metadata:\n    name: a\n    ...\n- apiVersion: v1\n  kind: Pod\n  [...]\n  metadata:\n    name: b\n",
     ] {

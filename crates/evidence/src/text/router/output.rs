@@ -92,6 +92,11 @@ impl Router<'_> {
     /// Notes what tools print around their output.
     pub(super) fn remark(&mut self, text: &str) {
         let sink = &mut self.sink;
+        if text.starts_with("No resources found")
+            || text.starts_with("Error from server (NotFound)")
+        {
+            self.listings.forget(&sink.command);
+        }
         if text.starts_with("No resources found") {
             sink.facts.recognised = true;
             let command = sink.command.clone();
