@@ -15,24 +15,20 @@ pub(crate) struct IdentityService {
 }
 
 impl IdentityService {
-    /// `controller` is what the provider can do, if this process serves the controller.
-    pub fn new(name: &str, controller: Option<Capabilities>) -> Self {
+    /// CSI has every process describe the whole driver, whichever of its services that process serves.
+    pub fn new(name: &str, can: Capabilities) -> Self {
         let service = |kind: service::Type| Type::Service(Service { r#type: kind.into() });
-        let mut offered = Vec::new();
-        if let Some(can) = controller {
-            offered.push(service(service::Type::ControllerService));
-            offered.extend(
-                can.topology.then(|| service(service::Type::VolumeAccessibilityConstraints)),
-            );
-            let when = if can.resize_online {
-                volume_expansion::Type::Online
-            } else {
-                volume_expansion::Type::Offline
-            };
-            offered.extend(
-                can.resize.then(|| Type::VolumeExpansion(VolumeExpansion { r#type: when.into() })),
-            );
-        }
+        let mut offered = vec![service(service::Type::ControllerService)];
+        offered
+            .extend(can.topology.then(|| service(service::Type::VolumeAccessibilityConstraints)));
+        let when = if can.resize_online {
+            volume_expansion::Type::Online
+        } else {
+            volume_expansion::Type::Offline
+        };
+        offered.extend(
+            can.resize.then(|| Type::VolumeExpansion(VolumeExpansion { r#type: when.into() })),
+        );
         let capabilities =
             offered.into_iter().map(|kind| PluginCapability { r#type: Some(kind) }).collect();
         Self { name: name.to_owned(), capabilities }

@@ -10,7 +10,7 @@ use unmoor_proto::csi::{
     controller_server::ControllerServer, identity_server::IdentityServer, node_server::NodeServer,
 };
 use unmoor_proto::registration::registration_server::RegistrationServer;
-use unmoor_providers::DiskProvider;
+use unmoor_providers::{Capabilities, DiskProvider};
 
 use crate::args::{Args, Role, check_driver_name};
 use crate::calls::Calls;
@@ -74,19 +74,21 @@ pub async fn run(mut args: Args) -> anyhow::Result<()> {
 async fn services(args: &mut Args, calls: &Calls) -> anyhow::Result<Routes> {
     let mut routes = Routes::builder();
     let profile = args.disks.node_profile()?;
+    // A node has no client to ask, and answers with what holds for every provider.
+    let mut capabilities = Capabilities { resize: true, resize_online: true, ..Default::default() };
     // The local provider's controller serves one node, and must know which.
     if args.role != Role::Controller || args.disks.provider == DiskProvider::Local {
         let info = args.node.describe(&*profile).await?;
         args.disks.local.node.clone_from(&info.id);
+        capabilities.topology = !info.topology.is_empty();
         if args.role != Role::Controller {
             routes.add_service(NodeServer::new(NodeService::new(calls.clone(), profile, info)));
         }
     }
-    let mut capabilities = None;
     if args.role != Role::Node {
         let disks = args.disks.connect().await?;
         disks.check().await?;
-        capabilities = Some(disks.capabilities());
+        capabilities = disks.capabilities();
         routes.add_service(ControllerServer::new(ControllerService::new(calls.clone(), disks)));
     }
     routes.add_service(IdentityServer::new(IdentityService::new(
