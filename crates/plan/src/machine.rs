@@ -6,7 +6,7 @@
 
 use std::ops::ControlFlow::Continue;
 
-use unmoor_api::fence::{Verb, WaitReason};
+use unmoor_api::fence::{Outcome, Verb, WaitReason};
 use unmoor_model::objects::Machine;
 use unmoor_model::power::{DoubtReason, PowerState};
 use unmoor_model::proof::Testimony;
@@ -157,7 +157,9 @@ impl<'a> Planner<'a> {
             return self.wait_for_proof(testimony);
         }
         self.respect_stop_limits(testimony)?;
-        let was_asked = self.status.calls.iter().any(|call| call.verb == Verb::ShutDown);
+        let latest = self.status.calls.iter().rfind(|call| call.verb == Verb::ShutDown);
+        let (was_tried, was_asked) =
+            (latest.is_some(), latest.is_some_and(|call| call.outcome != Outcome::Refused));
         if was_asked && self.since_latest_call() < CALL_LIFETIME.min(self.policy.fence_after) {
             return self.wait(
                 WaitReason::MachineStopping,
@@ -165,7 +167,7 @@ impl<'a> Planner<'a> {
                  in fence mode.",
             );
         }
-        let is_deaf = was_asked && self.policy.mode == Mode::Fence && self.is_hung(testimony);
+        let is_deaf = was_tried && self.policy.mode == Mode::Fence && self.is_hung(testimony);
         let verb = if is_deaf { Verb::PowerOff } else { Verb::ShutDown };
         self.pace(verb)?;
         self.prepare_to_stop(testimony)?;

@@ -1,7 +1,7 @@
 //! A machine's deletion waits for its disks.
 
 use jiff::Timestamp;
-use unmoor_api::fence::{Attestation, WaitReason};
+use unmoor_api::fence::{Attestation, Outcome, WaitReason};
 use unmoor_model::objects::{Condition, Hook, Machine};
 use unmoor_model::power::PowerState::{Off, Running};
 use unmoor_model::power::{DoubtReason, PowerState};
@@ -35,6 +35,14 @@ fn the_wait_ends_by_itself_with_a_shutdown_and_a_proof() {
     assert_eq!(case.run(299), NOTHING);
     assert_eq!(case.run(10), ["taint", "ShutDown"], "the Lease has not missed a renewal yet");
     assert_eq!(case.run(10), ["Detach", "unhook"]);
+}
+
+#[test]
+fn a_refused_shutdown_is_soon_tried_again() {
+    let mut case = drained(Mode::Recover);
+    case.outcome = Outcome::Refused;
+    assert_eq!(case.run(315), ["taint", "ShutDown", "ShutDown"]);
+    assert_eq!(case.reason(), Some(WaitReason::ProviderCall));
 }
 
 #[test]
