@@ -73,6 +73,10 @@ impl Traffic {
         self.state().outage = outage;
     }
 
+    pub fn in_outage(&self) -> bool {
+        self.state().outage
+    }
+
     pub fn observe(&self, observer: Option<Arc<dyn Observer>>) {
         self.state().observer = observer;
     }

@@ -7,6 +7,7 @@ use axum::body::{Body, Bytes};
 use axum::http::{HeaderMap, Method, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use axum::{Json, Router};
+use futures::StreamExt;
 use serde_json::{Value, json};
 
 use super::Platform;
@@ -82,7 +83,7 @@ async fn serve(
 }
 
 async fn forward(
-    platform: &Platform,
+    platform: &Arc<Platform>,
     method: &Method,
     uri: &Uri,
     headers: &HeaderMap,
@@ -99,12 +100,16 @@ async fn forward(
     let request = platform.cluster.http.request(method.clone(), url).body(body);
     let reply =
         passed.fold(request, |request, (name, value)| request.header(name, value)).send().await?;
-    Ok((
-        reply.status(),
-        [("content-type", "application/json")],
-        Body::from_stream(reply.bytes_stream()),
-    )
-        .into_response())
+    // An outage also ends the watches that are open.
+    let platform = platform.clone();
+    let outage = async move {
+        while !platform.traffic.in_outage() {
+            tokio::time::sleep(std::time::Duration::from_millis(200)).await;
+        }
+    };
+    let (status, body) =
+        (reply.status(), Body::from_stream(reply.bytes_stream().take_until(outage)));
+    Ok((status, [("content-type", "application/json")], body).into_response())
 }
 
 /// Asks the real API server, as KubeVirt's does.
