@@ -14,7 +14,7 @@ use tokio::time::sleep;
 use super::{mark_out_of_service, not_ready};
 use crate::table::{Figures, Run, median};
 
-const RUNS: usize = 7;
+const RUNS: usize = 5;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Way {
