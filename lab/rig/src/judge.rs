@@ -139,12 +139,15 @@ impl Lab {
         if self.rack.ledger.writers(claim).iter().any(|writer| writer.live) {
             return Ok(());
         }
+        let acknowledged = self.rack.ledger.rows_of(claim);
         let script = r#"cp --sparse=always "$0" "$0.copy"; trap 'rm "$0.copy"' EXIT
             dumpe2fs -h "$0.copy" >&2
             e2fsck -y -E journal_only "$0.copy" >&2 || true
             debugfs -R "cat /$1" "$0.copy""#;
         let read = Program::shell(script).arg(self.disk_file(disk).display()).arg(writer::FILE);
         match read.output().await?.success() {
+            // A writer started after the copy was taken, and has read the volume itself.
+            Ok(_) if self.rack.ledger.rows_of(claim) != acknowledged => {}
             Ok(rows) => self.rack.ledger.compare(claim, writer::parse(rows.as_bytes())),
             Err(_) => self.note(format!("{claim} is not readable as ext4, and was not read again")),
         }
