@@ -99,11 +99,13 @@ fn parse_timeout(text: &str) -> Option<Duration> {
 #[derive(Clone)]
 pub(crate) struct Calls(Arc<Shared>);
 
+type Method = [(&'static str, &'static str); 1];
+
 struct Shared {
     locks: Locks,
     running: TaskTracker,
     outcomes: Family<[(&'static str, String); 2], Counter>,
-    seconds: Family<[(&'static str, &'static str); 1], Histogram, fn() -> Histogram>,
+    seconds: Family<Method, Histogram, fn() -> Histogram>,
     in_flight: Gauge,
 }
 

@@ -47,8 +47,10 @@ pub struct Reader {
 struct Found {
     facts: Facts,
     layout: Layout,
-    progress: Option<Box<dyn FnMut(&str) + Send>>,
+    progress: Option<Progress>,
 }
+
+type Progress = Box<dyn FnMut(&str) + Send>;
 
 impl Reader {
     pub fn new() -> Self {

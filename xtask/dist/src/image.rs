@@ -1,6 +1,7 @@
 //! The OCI image: unmoor, the filesystem tools that the driver runs, their libraries, and CA
 //! certificates. It has no shell and no package manager.
 
+use std::collections::btree_map::Entry;
 use std::fs;
 use std::path::Path;
 
@@ -103,11 +104,10 @@ fn contents(arch: Arch, program: &Path) -> Result<Files> {
         wanted.extend(needed_libraries(program)?);
     }
     while let Some(name) = wanted.pop() {
-        let path = format!("{library_dir}/{name}");
-        if !files.contains_key(&path) {
-            let library = read(&path)?;
+        if let Entry::Vacant(slot) = files.entry(format!("{library_dir}/{name}")) {
+            let library = read(slot.key())?;
             wanted.extend(needed_libraries(&library)?);
-            files.insert(path, library);
+            slot.insert(library);
         }
     }
     let loader = arch.loader.rsplit('/').next().unwrap_or_default();

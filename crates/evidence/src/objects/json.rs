@@ -217,7 +217,8 @@ impl JsonSplitter {
 
     fn emit(&mut self, out: &mut dyn Items) {
         let (object, list) = (&self.current, self.list.as_ref());
-        let or_lists = |own, lists: Option<_>| if own == "" { lists.unwrap_or("") } else { own };
+        let or_lists =
+            |own, lists: Option<_>| if str::is_empty(own) { lists.unwrap_or("") } else { own };
         out.json(Item {
             kind: or_lists(object.field(&object.kind), list.map(|list| list.kind.as_str())),
             api_version: or_lists(

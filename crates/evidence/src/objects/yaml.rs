@@ -181,8 +181,8 @@ impl YamlSplitter {
                     .to_owned();
                 object.unwanted = !(object.kind.is_empty()
                     || object.api_version.is_empty()
-                    || object.kind.ends_with("List"))
-                    && !is_wanted(&object.kind, &object.api_version);
+                    || object.kind.ends_with("List")
+                    || is_wanted(&object.kind, &object.api_version));
             }
             _ => {}
         }

@@ -88,7 +88,7 @@ pub fn joints(line: &str, logged: bool) -> Vec<usize> {
             );
         let is_fence = is_fence(&line[at..]);
         // A log line may quote another, or have a stamp inside its own prefix.
-        let nested = logged && at < 120 || logged && !line[..at].ends_with(' ');
+        let nested = logged && (at < 120 || !line[..at].ends_with(' '));
         if is_fence {
             let language = line[found.end()..].bytes().take_while(u8::is_ascii_lowercase).count();
             cuts.extend([at, found.end() + language]);

@@ -34,7 +34,9 @@ const ENCODINGS: &[fn(&str) -> Vec<u8>] = &[
     |text| format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_be_bytes).collect(),
 ];
 
-const WRAPPINGS: &[fn(&[u8]) -> Vec<u8>] =
+type Wrapping = fn(&[u8]) -> Vec<u8>;
+
+const WRAPPINGS: &[Wrapping] =
     &[gzip, xz, zstd, |content| tar(&[("a", content)]), |content| zip(&[("a", content)])];
 
 fn wrapped(content: Vec<u8>, layers: &[Index]) -> Vec<u8> {

@@ -1,5 +1,7 @@
 //! The failover and machine planners, as tables and under a model check.
 
+#![allow(clippy::unwrap_used)]
+
 mod case;
 mod deletion;
 mod model;

@@ -195,7 +195,7 @@ impl Guest {
 /// The bytes in a Kubernetes quantity such as `10Gi` or `1500M`; zero if it is none.
 pub fn bytes(quantity: &str) -> u64 {
     let number = quantity.trim_end_matches(|c: char| c.is_ascii_alphabetic());
-    let unit = match quantity[number.len()..].as_bytes() {
+    let unit = match &quantity.as_bytes()[number.len()..] {
         [] => Some(1.0),
         [b'm'] => Some(0.001),
         [prefix, binary @ ..] => b"KMGTPE"
