@@ -3,6 +3,8 @@
 mod cli;
 mod commands;
 mod live;
+#[cfg(all(test, target_os = "linux"))]
+mod reference;
 
 use std::process::ExitCode;
 
