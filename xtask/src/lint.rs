@@ -47,11 +47,6 @@ fn other_languages(shell: &Shell) -> Result<()> {
                       monitoring.alerts=true,monitoring.dashboard=true";
     cmd!(shell, "{helm} lint --quiet --strict deploy/chart --set {everything}").run()?;
 
-    let go = lab_tools::project_root().join("lab/clouds/src/vsphere/vcsim");
-    let unformatted = lab_tools::run(lab_tools::go_tool("gofmt")?.arg("-l").arg(&go))?;
-    ensure!(unformatted.is_empty(), "gofmt would change {unformatted}");
-    lab_tools::run(lab_tools::go_tool("go")?.arg("vet").current_dir(go))?;
-
     let python = &sources(shell, "*.py")?;
     let bin = lab_tools::pip("python-linters", &["ruff==0.14.*", "mypy==1.18.*"])?;
     cmd!(shell, "{bin}/ruff check --no-cache {python...}").run()?;

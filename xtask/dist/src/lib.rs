@@ -1,4 +1,4 @@
-//! Builds a release and proves it on each architecture. The lab uses [`image`] too.
+//! Builds a release and proves it on each architecture.
 
 pub mod arch;
 pub mod archive;
