@@ -56,9 +56,7 @@ fn other_languages(shell: &Shell) -> Result<()> {
     let simulator = lab_tools::project_root().join("lab/clouds/src/vsphere/vcsim");
     let unformatted = lab_tools::run(lab_tools::go_tool("gofmt")?.arg("-l").arg(&simulator))?;
     ensure!(unformatted.is_empty(), "run gofmt on:\n{unformatted}");
-    lab_tools::run(
-        lab_tools::go_tool("go")?.args(["vet", "-gcflags=all=-N -l"]).current_dir(simulator),
-    )?;
+    lab_tools::run(lab_tools::go_tool("go")?.arg("vet").current_dir(simulator))?;
     Ok(())
 }
 

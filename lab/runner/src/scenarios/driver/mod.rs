@@ -19,7 +19,6 @@ pub const SCENARIOS: &[Scenario] = &[
     Scenario {
         providers: WITH_DISKS,
         vm: true,
-        ci: Some(60),
         ..Scenario::new("lifecycle", |run| Box::pin(lifecycle::run(run)))
     },
     Scenario {

@@ -27,22 +27,14 @@ pub const SCENARIOS: &[Scenario] = &[
     Scenario {
         providers: &[Provider::Aws, Provider::FenceAgent, Provider::Vsphere, Provider::Kubevirt],
         control: Some(Harm::Stuck),
-        ci: Some(80),
         ..Scenario::new("hung-node", |run| Box::pin(hung_node::run(run)))
     },
     Scenario::new("guard-crash", |run| Box::pin(crash::run(run))),
-    Scenario {
-        ci: Some(190),
-        ..Scenario::new("mass-outage", |run| Box::pin(mass_outage::run(run)))
-    },
-    Scenario {
-        ci: Some(120),
-        ..Scenario::new("planned-reboot", |run| Box::pin(planned_reboot::run(run)))
-    },
-    Scenario { ci: Some(140), ..Scenario::new("coexist", |run| Box::pin(coexist::run(run))) },
+    Scenario::new("mass-outage", |run| Box::pin(mass_outage::run(run))),
+    Scenario::new("planned-reboot", |run| Box::pin(planned_reboot::run(run))),
+    Scenario::new("coexist", |run| Box::pin(coexist::run(run))),
     Scenario {
         providers: &[Provider::Aws, Provider::Kubevirt],
-        ci: Some(110),
         ..Scenario::new("uninstall", |run| Box::pin(uninstall::run(run)))
     },
 ];

@@ -112,6 +112,8 @@ async fn expect_mode(lab: &Lab, mode: &str) -> Result<()> {
 
 /// An alert on a misspelt metric never fires.
 async fn check_metric_names(running: &[Container]) -> Result<()> {
+    // These have no series while all is well.
+    const ABSENT: [&str; 2] = ["unmoor_guard_fences", "unmoor_agent_stuck"];
     let mut served = String::new();
     for container in running {
         served += &container.get("/metrics").await?;
@@ -119,7 +121,7 @@ async fn check_metric_names(running: &[Container]) -> Result<()> {
     let rules = lab_tools::project_root().join("deploy/chart/monitoring/alerts.yaml");
     let rules = std::fs::read_to_string(rules)?;
     let words = rules.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
-    for metric in words.filter(|word| word.starts_with("unmoor_")) {
+    for metric in words.filter(|word| word.starts_with("unmoor_") && !ABSENT.contains(word)) {
         ensure!(served.contains(&format!("# TYPE {metric} ")), "no role serves {metric}");
     }
     Ok(())

@@ -19,13 +19,11 @@ pub const SCENARIOS: &[Scenario] = &[
     Scenario {
         vm: true,
         control: Some(Harm::Stuck),
-        ci: Some(80),
         ..Scenario::new("unpublish-loop", |run| Box::pin(unpublish_loop::run(run)))
     },
     Scenario {
         vm: true,
         control: Some(Harm::Stuck),
-        ci: Some(70),
         ..Scenario::new("stacked-mount", |run| Box::pin(stacked_mount::run(run)))
     },
     Scenario {
