@@ -1,7 +1,5 @@
 //! Keeps docs/commands.md equal to what `--help` prints.
 
-use std::fmt::Write;
-
 use clap::CommandFactory;
 
 use crate::cli::Cli;
@@ -23,7 +21,7 @@ fn page() -> String {
         let help = command.render_help().to_string();
         let help: Vec<&str> = help.lines().map(str::trim_end).collect();
         let name = command.get_bin_name().unwrap_or("unmoor");
-        write!(page, "\n## {name}\n\n```text\n{}\n```\n", help.join("\n")).unwrap();
+        page += &format!("\n## {name}\n\n```text\n{}\n```\n", help.join("\n"));
     }
     page
 }

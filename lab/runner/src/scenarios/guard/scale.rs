@@ -202,6 +202,10 @@ async fn renew_leases(api: Api, nodes: usize, silent: Arc<Mutex<BTreeSet<usize>>
     for number in (0..nodes).cycle() {
         turns.tick().await;
         while renewals.try_join_next().is_some() {}
+        // Each waiting request takes a connection, whose handshake slows a busy API further.
+        if renewals.len() >= 2 * REQUESTS_AT_ONCE {
+            renewals.join_next().await;
+        }
         if silent.lock().is_ok_and(|silent| !silent.contains(&number)) {
             let (api, path) = (api.clone(), format!("{NODE_LEASES}/{}", name(number)));
             let renewal = json!({"spec": {"renewTime": format!("{:.6}", jiff::Timestamp::now())}});
