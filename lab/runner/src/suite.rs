@@ -11,7 +11,7 @@ use crate::table::Scenario;
 use crate::{contract, scenarios};
 
 /// A lab mostly waits for Kubernetes' timers, but starting one keeps a core busy.
-const LABS_PER_CORE: usize = 3;
+const LABS_PER_CORE: usize = 2;
 const MOST_LABS: usize = 8;
 const BETWEEN_STARTS: Duration = Duration::from_secs(4);
 
