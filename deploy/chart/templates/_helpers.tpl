@@ -1,9 +1,5 @@
 {{/* Helpers that take a dict get the chart's context as `root` and the role's name as `role`. */}}
 
-{{- define "unmoor.fullname" -}}
-{{ .Release.Name }}
-{{- end }}
-
 {{- define "unmoor.labels" -}}
 app.kubernetes.io/name: unmoor
 app.kubernetes.io/instance: {{ .Release.Name }}

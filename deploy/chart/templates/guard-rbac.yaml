@@ -3,7 +3,7 @@
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  name: {{ include "unmoor.fullname" . }}-guard
+  name: {{ .Release.Name }}-guard
   namespace: {{ .Release.Namespace }}
   annotations:
     {{- toYaml .Values.guard.serviceAccountAnnotations | nindent 4 }}
@@ -11,7 +11,7 @@ metadata:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: {{ include "unmoor.fullname" . }}-guard
+  name: {{ .Release.Name }}-guard
 rules:
   - apiGroups: [""]
     resources: [nodes]
@@ -49,14 +49,14 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
-  name: {{ include "unmoor.fullname" . }}-guard
+  name: {{ .Release.Name }}-guard
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
-  name: {{ include "unmoor.fullname" . }}-guard
+  name: {{ .Release.Name }}-guard
 subjects:
   - kind: ServiceAccount
-    name: {{ include "unmoor.fullname" . }}-guard
+    name: {{ .Release.Name }}-guard
     namespace: {{ .Release.Namespace }}
 {{- $heartbeats := list (dict "apiGroups" (list "coordination.k8s.io") "resources" (list "leases") "verbs" (list "get" "list" "watch")) }}
 {{- /* Events about cluster-scoped objects live in the default namespace. */}}
@@ -72,7 +72,7 @@ subjects:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
-  name: {{ include "unmoor.fullname" $ }}-guard-{{ .name }}
+  name: {{ $.Release.Name }}-guard-{{ .name }}
   namespace: {{ .namespace }}
 rules:
   {{- toYaml .rules | nindent 2 }}
@@ -80,15 +80,15 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
-  name: {{ include "unmoor.fullname" $ }}-guard-{{ .name }}
+  name: {{ $.Release.Name }}-guard-{{ .name }}
   namespace: {{ .namespace }}
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
-  name: {{ include "unmoor.fullname" $ }}-guard-{{ .name }}
+  name: {{ $.Release.Name }}-guard-{{ .name }}
 subjects:
   - kind: ServiceAccount
-    name: {{ include "unmoor.fullname" $ }}-guard
+    name: {{ $.Release.Name }}-guard
     namespace: {{ $.Release.Namespace }}
 {{- end }}
 {{- end }}
