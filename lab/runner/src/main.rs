@@ -92,8 +92,7 @@ fn exit_status(result: Result<bool>) -> u8 {
 
 /// Where runs keep their logs.
 fn output_dir() -> PathBuf {
-    let target = std::env::var_os("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into());
-    lab_tools::project_root().join(target).join("lab")
+    lab_tools::target_dir().join("lab")
 }
 
 /// Runs `work` in private namespaces, and ends the process. Logs are kept unless it passes.
