@@ -1,6 +1,7 @@
 //! Looks for every harm at the end of a scenario, and keeps the evidence of a failure.
 
 use std::sync::Mutex;
+use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
@@ -106,8 +107,19 @@ impl Lab {
         Ok(findings)
     }
 
-    /// The product's own doctor must agree that no pod is stuck.
+    /// The product's own doctor must come to agree that no pod is stuck. An agent's report trails
+    /// what happens on its node.
     async fn consult_doctor(&self) -> Result<()> {
+        let deadline = Instant::now() + secs(60);
+        loop {
+            match self.ask_doctor().await {
+                Err(_) if Instant::now() < deadline => tokio::time::sleep(secs(2)).await,
+                answer => return answer,
+            }
+        }
+    }
+
+    async fn ask_doctor(&self) -> Result<()> {
         let output = self.unmoor(&["doctor", "-o", "json", "--stuck-after", "10s"]).await?;
         let report: Value = serde_json::from_str(&output.stdout)
             .with_context(|| format!("the doctor gave no report: {}", output.stderr.trim()))?;

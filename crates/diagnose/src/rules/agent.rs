@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
 use unmoor_model::evidence::{AgentReport, Seen};
 use unmoor_model::report::{self, Health, Mounted, Standing, Target};
 use unmoor_plan::repair::{self, Pace, Place};
@@ -25,6 +26,11 @@ fn id_of<'w>(world: &World<'w>, pod: &'w report::Pod) -> PodId<'w> {
     world.complete(PodId { namespace: &pod.namespace, name: &pod.name, uid: &pod.uid })
 }
 
+/// Long enough that the kubelet has had a try at it, or as long as the user asked for.
+fn has_lasted(world: &World<'_>, since: Timestamp) -> bool {
+    world.age(since) >= world.stuck_after.min(repair::KUBELET_RETRY)
+}
+
 fn staged_volume<'w>(world: &World<'w>, staged: &'w report::Staged) -> &'w str {
     match (staged.folder.strip_prefix("pv/"), staged.record.identity()) {
         (Some(name), _) => name,
@@ -46,10 +52,14 @@ fn repairs<'w>(cases: &mut Cases<'_, 'w>, seen: &'w Seen<AgentReport>) {
     {
         let Some(fault) = Fault::from_id(repair.fault.id()) else { continue };
         let pod = repair.place.pod().and_then(|uid| report.pod(uid));
+        let published = match &repair.place {
+            Place::Volume { name, .. } => {
+                pod.and_then(|pod| pod.volumes.iter().find(|volume| volume.name == *name))
+            }
+            _ => None,
+        };
         let volume = match &repair.place {
-            Place::Volume { name, .. } => pod
-                .and_then(|pod| pod.volumes.iter().find(|volume| volume.name == *name))
-                .map(|volume| volume.name.as_str()),
+            Place::Volume { .. } => published.map(|volume| volume.name.as_str()),
             Place::SubPath { path, .. } => pod.and_then(|pod| {
                 pod.sub_paths.iter().find(|it| it.path == *path)?.path.split('/').next()
             }),
@@ -73,7 +83,10 @@ fn repairs<'w>(cases: &mut Cases<'_, 'w>, seen: &'w Seen<AgentReport>) {
         };
         let is_guess = matches!(fault, TeardownUnexplained | UnpublishNotIdempotent)
             && cases.get(fault, anchor).is_none();
-        if is_guess && pod.is_some_and(|pod| logged.contains(pod.uid.as_str())) {
+        let is_explained = pod.is_some_and(|pod| logged.contains(pod.uid.as_str()));
+        let is_young =
+            published.and_then(|it| it.since).is_some_and(|since| !has_lasted(world, since));
+        if is_guess && (is_explained || is_young) {
             continue;
         }
         let case = cases
@@ -210,9 +223,7 @@ fn staging<'w>(cases: &mut Cases<'_, 'w>, seen: &'w Seen<AgentReport>) {
     for staged in &report.staged {
         let volume = staged_volume(world, staged);
         // `since` is set once no pod has the volume mounted, from when on the kubelet tries to unstage it.
-        let is_left = staged
-            .since
-            .is_some_and(|since| world.age(since) >= world.stuck_after.min(repair::KUBELET_RETRY));
+        let is_left = staged.since.is_some_and(|since| has_lasted(world, since));
         if let Some(path) = staged.foreign_mounts.first().filter(|_| is_left) {
             let case = cases
                 .open(ForeignMountRef, volume, teardown::FOREIGN)

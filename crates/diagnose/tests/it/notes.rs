@@ -181,6 +181,16 @@ fn an_agents_report_gives_the_fault_and_its_plan() {
 }
 
 #[test]
+fn an_unmounted_folder_blames_no_driver_before_the_kubelet_has_had_a_try() {
+    let mut facts = with_report(Standing::Terminating, 0, Target::Empty);
+    facts.reports[0].fact.report.pods[0].volumes[0].since =
+        Some(NOW - SignedDuration::from_secs(20));
+    assert!(judge(&facts).findings.is_empty());
+    let impatient = Options { stuck_after: SignedDuration::from_secs(10), ..Options::default() };
+    assert_eq!(faults(&diagnose(&facts, &impatient)), ["unpublish-not-idempotent"].into());
+}
+
+#[test]
 fn a_named_pod_is_explained_however_briefly_it_has_been_stuck() {
     let deleted =
         format!(r#""uid":"u1","deletionTimestamp":"{}""#, NOW - SignedDuration::from_secs(20));
