@@ -20,7 +20,8 @@ pub fn command(shell: &Shell, args: &[String]) -> Result<Command> {
     let product = match std::env::var_os("UNMOOR_BIN") {
         Some(named) => std::fs::canonicalize(&named)
             .with_context(|| format!("UNMOOR_BIN names {}", named.display()))?,
-        None if args[0] == "bench" => {
+        // Under emulation an unoptimised driver misses the kubelet's deadlines.
+        None if args[0] == "bench" || args.iter().any(|arg| arg == "--vm") => {
             cmd!(shell, "cargo build --release --package unmoor").quiet().run()?;
             target_dir().join("release/unmoor")
         }
