@@ -1,14 +1,14 @@
 //! `cargo xtask lint`: every check that runs no code of ours.
 
 use anyhow::{Result, ensure};
+use lab_tools::{cargo, show};
 use xshell::{Shell, cmd};
 
 pub fn run(shell: &Shell) -> Result<()> {
-    cmd!(shell, "cargo fmt --all --check").run()?;
+    show(&mut cargo("fmt --all --check"))?;
     pure_crates_stay_pure(shell)?;
     other_languages(shell)?;
-    cmd!(shell, "cargo clippy --locked --workspace --all-targets -- --deny warnings").run()?;
-    Ok(())
+    show(&mut cargo("clippy --locked --workspace --all-targets -- --deny warnings"))
 }
 
 /// The rules and planners can be tested as tables only while they cannot reach the outside.

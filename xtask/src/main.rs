@@ -8,7 +8,8 @@ mod lint;
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
-use xshell::{Shell, cmd};
+use lab_tools::{cargo, show};
+use xshell::Shell;
 
 const USAGE: &str = "\
 Usage: cargo xtask COMMAND
@@ -36,11 +37,11 @@ fn run(args: &[String]) -> Result<ExitCode> {
     shell.change_dir(lab_tools::project_root());
     match args.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["demo" | "full" | "scenario" | "contract" | "bench" | "lab" | "ci-scenarios", ..] => {
-            return lab::hand_over(&shell, args);
+            return lab::hand_over(args);
         }
         ["ci"] => ci::run(&shell)?,
         ["lint"] => lint::run(&shell)?,
-        ["dist"] => cmd!(shell, "cargo run --quiet --package dist").quiet().run()?,
+        ["dist"] => show(&mut cargo("run --quiet --package dist"))?,
         [] | ["help" | "--help" | "-h"] => println!("{USAGE}"),
         _ => bail!("no such command: {}\n\n{USAGE}", args.join(" ")),
     }

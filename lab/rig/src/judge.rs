@@ -174,6 +174,12 @@ impl Lab {
                 std::fs::write(logs.join(file), objects)?;
             }
         }
+        for node in self.nodes().iter().filter(|_| self.config.vm) {
+            if node.is_responsive().await {
+                let read = node.run(Program::shell("tail -n 200 /var/log/pods/*/*/*.log")).await?;
+                std::fs::write(logs.join(format!("{}-pods.log", node.name)), read.stdout)?;
+            }
+        }
         let cloud = self.dir.join("cloud").display().to_string();
         let keep = Program::shell(r#"find "$0" -name '*.log' -exec cp -t "$1" {} +"#);
         keep.args([cloud, logs.display().to_string()]).output().await?;

@@ -189,6 +189,11 @@ impl Lab {
         Ok(node.items("/status/conditions").iter().any(ready))
     }
 
+    /// The lab's loopback address, as its nodes reach it.
+    pub fn host(&self) -> &'static str {
+        if self.config.vm { vm::HOST } else { "127.0.0.1" }
+    }
+
     pub fn nodes(&self) -> Vec<Arc<Node>> {
         self.rack.nodes()
     }

@@ -45,6 +45,7 @@ pub use pki::Pki;
 pub use process::{Output, Process, Program};
 pub use product::{CLASS, Guard};
 pub use rustix::process::Signal;
+pub use sidecars::sidecar_in_pod;
 pub use verdict::{Harm, Verdict};
 pub use wait::{Task, eventually, secs, throughout, until};
 pub use workload::{Kind, Spec, Workload};

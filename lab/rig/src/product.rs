@@ -12,7 +12,7 @@ use crate::chart::{NAMESPACE, RELEASE};
 use crate::gate::Gate;
 use crate::node::{KUBELET_ROOT, Node};
 use crate::process::{Output, Process, Program};
-use crate::sidecars::Sidecars;
+use crate::sidecars::{ATTACHER, PROVISIONER, Sidecars};
 use crate::wait::{lock, secs, until};
 use crate::{Lab, tools};
 
@@ -147,7 +147,7 @@ impl Lab {
                     socket: self.controller_socket(),
                     log: self.config.logs.join("sidecars.log"),
                 };
-                lock(&self.tasks).extend(sidecars.start());
+                lock(&self.tasks).extend(sidecars.start(&[ATTACHER, PROVISIONER].concat()));
                 Ok(())
             }
         }

@@ -5,7 +5,7 @@ use std::time::Instant;
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
-use crate::api::{CLAIMS, Json, PODS, VOLUMES, path_of};
+use crate::api::{ATTACHMENTS, CLAIMS, Json, PODS, VOLUMES, path_of};
 use crate::ledger::Writer;
 use crate::product::CLASS;
 use crate::sidecars::Source;
@@ -130,8 +130,7 @@ impl Lab {
     }
 
     fn pod_template(&self, spec: &Spec) -> Result<Value> {
-        let host = if self.config.vm { vm::HOST } else { "127.0.0.1" };
-        let ledger = format!("{host}:{}", self.rack.ledger.port);
+        let ledger = format!("{}:{}", self.host(), self.rack.ledger.port);
         let writer = inside::program("writer")?.args([&ledger, &spec.claim, DATA]);
         let writer = writer.args(spec.rows.map(|rows| format!("--rows={rows}")));
         let env = [
@@ -262,6 +261,17 @@ impl Workload<'_> {
         let what = format!("the pods of {} to go", self.spec.name);
         let none = async || Ok(self.pods().await?.is_empty());
         self.or_stuck(eventually(&what, self.lab.config.patience, none).await).await
+    }
+
+    /// Deletes it, and waits until its disk is off the node.
+    pub async fn retire(&self) -> Result<()> {
+        self.delete().await?;
+        self.gone().await?;
+        let (lab, volume) = (self.lab, self.volume().await?);
+        let names_it = |it: &Value| it["spec"]["source"]["persistentVolumeName"] == volume.name();
+        let detached = async || Ok(!lab.api.list(ATTACHMENTS).await?.iter().any(names_it));
+        self.or_stuck(eventually("the volume to be detached", lab.config.patience, detached).await)
+            .await
     }
 
     /// Its PersistentVolume.

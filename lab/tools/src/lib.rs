@@ -9,7 +9,7 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 pub use debian::{debian_root, debian_unpacked, library_path, system_programs};
 pub use go::go_tool;
 
@@ -23,6 +23,29 @@ pub fn project_root() -> &'static Path {
 pub fn target_dir() -> PathBuf {
     let named = std::env::var_os("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into());
     project_root().join(named)
+}
+
+/// Cargo in the repository's root, as from a shell. `cargo run` describes the running package in
+/// variables that some build scripts watch, so passing them on would rebuild those crates.
+pub fn cargo(args: &str) -> Command {
+    let mut cargo = Command::new("cargo");
+    for (name, _) in std::env::vars_os() {
+        let text = name.to_string_lossy();
+        if text.starts_with("CARGO_PKG_") || text.starts_with("CARGO_MANIFEST_") {
+            cargo.env_remove(&name);
+        }
+    }
+    cargo.current_dir(project_root()).args(args.split(' '));
+    cargo
+}
+
+/// Runs a command to its end, on the user's terminal.
+pub fn show(command: &mut Command) -> Result<()> {
+    let words = [command.get_program()].into_iter().chain(command.get_args());
+    let words = Vec::from_iter(words.map(|word| word.to_string_lossy())).join(" ");
+    let status = command.status().with_context(|| format!("cannot run `{words}`"))?;
+    ensure!(status.success(), "`{words}` ended with {status}");
+    Ok(())
 }
 
 /// `$UNMOOR_CACHE`, or `unmoor` in the user's cache folder.

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use lab_tools::{debian_root, debian_unpacked, library_path, project_root, target_dir};
+use lab_tools::{debian_root, debian_unpacked, library_path, show, target_dir};
 
 use crate::arch::{AARCH64, Arch};
 
@@ -12,14 +12,7 @@ const ARM_TARGET: &str = "aarch64-unknown-linux-gnu";
 
 /// Builds for `arch` and returns the program's path.
 pub fn build(arch: Arch) -> Result<PathBuf> {
-    let mut cargo = Command::new("cargo");
-    cargo.current_dir(project_root()).args([
-        "rustc",
-        "--locked",
-        "--release",
-        "--package",
-        "unmoor",
-    ]);
+    let mut cargo = lab_tools::cargo("rustc --locked --release --package unmoor");
     let output = if arch.is_host() {
         target_dir().join("release")
     } else {
@@ -31,8 +24,7 @@ pub fn build(arch: Arch) -> Result<PathBuf> {
         cross_dir.join(ARM_TARGET).join("release")
     };
     // Only the last link differs from a plain release build, so the two share their dependencies.
-    cargo.args(["--", "-Ctarget-feature=+crt-static"]);
-    ensure!(cargo.status()?.success(), "the build for {} failed", arch.name);
+    show(cargo.args(["--", "-Ctarget-feature=+crt-static"]))?;
     Ok(output.join("unmoor"))
 }
 

@@ -3,7 +3,7 @@
 
 use std::collections::btree_map::Entry;
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
@@ -33,49 +33,85 @@ pub const CREDITED: [&str; 10] = [
 
 const INDEX: &str = "application/vnd.oci.image.index.v1+json";
 const MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
+const CONFIG: &str = "application/vnd.oci.image.config.v1+json";
+const LAYER: &str = "application/vnd.oci.image.layer.v1.tar+gzip";
+
+/// What an image is called, and what it runs.
+pub struct Name {
+    pub reference: String,
+    pub entrypoint: Vec<String>,
+}
 
 /// An OCI archive with one image for each architecture's `unmoor`.
 pub fn build(programs: &[(Arch, &Path)]) -> Result<Vec<u8>> {
+    let name = Name {
+        reference: format!("{REPOSITORY}:{VERSION}"),
+        entrypoint: vec![format!("/{PROGRAM}")],
+    };
+    let platforms = programs.iter().map(|&(arch, program)| Ok((arch, contents(arch, program)?)));
+    pack(&[name], &platforms.collect::<Result<Vec<_>>>()?)
+}
+
+/// An OCI archive of images that share one layer for each architecture.
+pub fn pack(names: &[Name], platforms: &[(Arch, Files)]) -> Result<Vec<u8>> {
     let mut layout = Files::new();
-    let mut manifests = Vec::new();
-    for &(arch, program) in programs {
-        manifests.push(add_image(&mut layout, arch, &contents(arch, program)?)?);
+    let mut layers = Vec::new();
+    for (arch, files) in platforms {
+        let plain = tar(files)?;
+        let descriptor = add_blob(&mut layout, LAYER, gzip(&plain)?);
+        layers.push(Layer {
+            arch: *arch,
+            descriptor,
+            diff_id: format!("sha256:{}", sha256(&plain)),
+        });
     }
-    let index = |manifests| json!({"schemaVersion": 2, "mediaType": INDEX, "manifests": manifests});
-    let mut named = add_blob(&mut layout, INDEX, index(manifests).to_string().into());
-    named["annotations"] = json!({
-        "io.containerd.image.name": format!("{REPOSITORY}:{VERSION}"),
-        "org.opencontainers.image.ref.name": VERSION,
-    });
-    layout.insert("index.json".into(), index(vec![named]).to_string().into());
+    let index = |manifests: Vec<Value>| {
+        json!({"schemaVersion": 2, "mediaType": INDEX, "manifests": manifests}).to_string().into()
+    };
+    let mut images = Vec::new();
+    for name in names {
+        let manifests = layers.iter().map(|layer| add_manifest(&mut layout, name, layer)).collect();
+        let mut image = add_blob(&mut layout, INDEX, index(manifests));
+        image["annotations"] = json!({
+            "io.containerd.image.name": name.reference,
+            "org.opencontainers.image.ref.name": name.reference.rsplit(':').next(),
+        });
+        images.push(image);
+    }
+    layout.insert("index.json".into(), index(images));
     layout.insert("oci-layout".into(), json!({"imageLayoutVersion": "1.0.0"}).to_string().into());
     tar(&layout)
 }
 
-fn add_image(layout: &mut Files, arch: Arch, contents: &Files) -> Result<Value> {
-    let layer = tar(contents)?;
+struct Layer {
+    arch: Arch,
+    descriptor: Value,
+    diff_id: String,
+}
+
+fn add_manifest(layout: &mut Files, name: &Name, layer: &Layer) -> Value {
     let config = json!({
-        "architecture": arch.platform,
+        "architecture": layer.arch.platform,
         "os": "linux",
         "config": {
-            "Entrypoint": [format!("/{PROGRAM}")],
+            "Entrypoint": name.entrypoint,
             "Env": ["PATH=/usr/sbin:/usr/bin"],
             "Labels": {
                 "org.opencontainers.image.title": "unmoor",
                 "org.opencontainers.image.version": VERSION,
             },
         },
-        "rootfs": {"type": "layers", "diff_ids": [format!("sha256:{}", sha256(&layer))]},
+        "rootfs": {"type": "layers", "diff_ids": [layer.diff_id]},
     });
     let manifest = json!({
         "schemaVersion": 2,
         "mediaType": MANIFEST,
-        "config": add_blob(layout, "application/vnd.oci.image.config.v1+json", config.to_string().into()),
-        "layers": [add_blob(layout, "application/vnd.oci.image.layer.v1.tar+gzip", gzip(&layer)?)],
+        "config": add_blob(layout, CONFIG, config.to_string().into()),
+        "layers": [layer.descriptor],
     });
     let mut descriptor = add_blob(layout, MANIFEST, manifest.to_string().into());
-    descriptor["platform"] = json!({"architecture": arch.platform, "os": "linux"});
-    Ok(descriptor)
+    descriptor["platform"] = json!({"architecture": layer.arch.platform, "os": "linux"});
+    descriptor
 }
 
 fn add_blob(layout: &mut Files, media_type: &str, content: Vec<u8>) -> Value {
@@ -85,50 +121,65 @@ fn add_blob(layout: &mut Files, media_type: &str, content: Vec<u8>) -> Value {
 }
 
 fn contents(arch: Arch, program: &Path) -> Result<Files> {
-    let root = lab_tools::debian_root("image-tools", arch.platform, &PACKAGES)?;
-    let library_dir = format!("lib/{}-linux-gnu", arch.name);
-    // Debian keeps some files under /usr and some beside it.
-    let read = |path: &str| {
-        fs::read(root.join(path))
-            .or_else(|_| fs::read(root.join("usr").join(path)))
-            .with_context(|| format!("Debian's packages for {} have no {path}", arch.platform))
-    };
-
+    let debian = Debian::unpack(arch)?;
     let mut files = Files::from([(PROGRAM.to_owned(), fs::read(program)?)]);
     for tool in TOOLS {
-        files.insert(format!("usr/sbin/{tool}"), read(&format!("sbin/{tool}"))?);
+        files.insert(format!("usr/sbin/{tool}"), debian.read(&format!("sbin/{tool}"))?);
     }
-    // glibc loads libgcc_s by name when a thread exits, so no program lists it.
-    let mut wanted = vec!["libgcc_s.so.1".to_owned()];
-    for program in files.values() {
-        wanted.extend(needed_libraries(program)?);
-    }
-    while let Some(name) = wanted.pop() {
-        if let Entry::Vacant(slot) = files.entry(format!("{library_dir}/{name}")) {
-            let library = read(slot.key())?;
-            wanted.extend(needed_libraries(&library)?);
-            slot.insert(library);
-        }
-    }
-    let loader = arch.loader.rsplit('/').next().unwrap_or_default();
-    files.insert(arch.loader.into(), read(&format!("{library_dir}/{loader}"))?);
-
-    files.insert("etc/mke2fs.conf".into(), read("etc/mke2fs.conf")?);
-    files.insert("etc/ssl/certs/ca-certificates.crt".into(), certificates(&root)?);
+    add_libraries(arch, &mut files)?;
+    files.insert("etc/mke2fs.conf".into(), debian.read("etc/mke2fs.conf")?);
+    files.insert("etc/ssl/certs/ca-certificates.crt".into(), debian.certificates()?);
     for package in CREDITED {
         let path = format!("usr/share/doc/{package}/copyright");
-        files.insert(path.clone(), read(&path)?);
+        files.insert(path.clone(), debian.read(&path)?);
     }
     let licence = fs::read(lab_tools::project_root().join("LICENSE"))?;
     files.insert("usr/share/doc/unmoor/LICENSE".into(), licence);
     Ok(files)
 }
 
-fn certificates(root: &Path) -> Result<Vec<u8>> {
-    let mut bundle = Vec::new();
-    let folder = root.join("usr/share/ca-certificates/mozilla");
-    for entry in walkdir::WalkDir::new(folder).min_depth(1).sort_by_file_name() {
-        bundle.extend(fs::read(entry?.path())?);
+/// Adds the loader, and every library that these programs need.
+pub fn add_libraries(arch: Arch, programs: &mut Files) -> Result<()> {
+    let debian = Debian::unpack(arch)?;
+    let library_dir = format!("lib/{}-linux-gnu", arch.name);
+    // glibc loads libgcc_s by name when a thread exits, so no program lists it.
+    let mut wanted = vec!["libgcc_s.so.1".to_owned()];
+    for program in programs.values() {
+        wanted.extend(needed_libraries(program)?);
     }
-    Ok(bundle)
+    while let Some(name) = wanted.pop() {
+        if let Entry::Vacant(slot) = programs.entry(format!("{library_dir}/{name}")) {
+            let library = debian.read(slot.key())?;
+            wanted.extend(needed_libraries(&library)?);
+            slot.insert(library);
+        }
+    }
+    let loader = arch.loader.rsplit('/').next().unwrap_or_default();
+    programs.insert(arch.loader.into(), debian.read(&format!("{library_dir}/{loader}"))?);
+    Ok(())
+}
+
+/// [`PACKAGES`] and all that they depend on, unpacked.
+struct Debian(PathBuf);
+
+impl Debian {
+    fn unpack(arch: Arch) -> Result<Self> {
+        lab_tools::debian_root("image-tools", arch.platform, &PACKAGES).map(Self)
+    }
+
+    /// Debian keeps some files under /usr and some beside it.
+    fn read(&self, path: &str) -> Result<Vec<u8>> {
+        fs::read(self.0.join(path))
+            .or_else(|_| fs::read(self.0.join("usr").join(path)))
+            .with_context(|| format!("the packages in {} have no {path}", self.0.display()))
+    }
+
+    fn certificates(&self) -> Result<Vec<u8>> {
+        let mut bundle = Vec::new();
+        let folder = self.0.join("usr/share/ca-certificates/mozilla");
+        for entry in walkdir::WalkDir::new(folder).min_depth(1).sort_by_file_name() {
+            bundle.extend(fs::read(entry?.path())?);
+        }
+        Ok(bundle)
+    }
 }

@@ -9,7 +9,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use dist::archive::{Files, gzip, sha256, tar};
 use dist::{VERSION, arch, binary, image, verify};
-use lab_tools::{project_root, run, target_dir};
+use lab_tools::{cargo, project_root, run, target_dir};
 
 /// Where the krew manifest says that the archives are. The default resolves nowhere.
 const URL_VARIABLE: &str = "UNMOOR_DOWNLOAD_URL";
@@ -96,9 +96,7 @@ fn krew_manifest(release: &Files) -> Result<String> {
 
 /// What is linked into the program, and what the image adds.
 fn dependencies() -> Result<String> {
-    let tree = run(Command::new("cargo")
-        .current_dir(project_root())
-        .args(["tree", "--locked", "--package", "unmoor", "--edges", "normal,no-proc-macro"])
+    let tree = run(cargo("tree --locked --package unmoor --edges normal,no-proc-macro")
         .args(["--prefix", "none", "--format", "{p}\t{l}"]))?;
     let crates: BTreeSet<&str> = tree.lines().map(|line| line.trim_end_matches(" (*)")).collect();
     let mut table = "part of\tname\tlicence\nprogram\tglibc\tLGPL-2.1-or-later\n".to_owned();

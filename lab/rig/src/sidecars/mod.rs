@@ -1,6 +1,7 @@
 //! Small stand-ins for the Kubernetes project's external-attacher and external-provisioner.
 
 mod attacher;
+mod in_pod;
 mod provisioner;
 
 use std::collections::BTreeMap;
@@ -19,6 +20,7 @@ use unmoor_proto::csi::volume_capability::access_mode::Mode;
 
 use crate::api::{ATTACHMENTS, Api, Json, VOLUMES};
 use crate::wait::{Task, secs};
+pub use in_pod::sidecar_in_pod;
 
 pub(crate) struct Sidecars {
     pub api: Api,
@@ -30,16 +32,18 @@ pub(crate) struct Sidecars {
 /// The work that an object needs now, if any.
 type Step = fn(&Arc<Sidecars>, &Value) -> Option<BoxFuture<'static, Result<()>>>;
 
+/// A collection, and the step for each of its objects.
+type Work = (&'static str, Step);
+
+pub(crate) const ATTACHER: [Work; 2] =
+    [(ATTACHMENTS, attacher::attachment), (VOLUMES, attacher::volume)];
+pub(crate) const PROVISIONER: [Work; 2] =
+    [("/api/v1/persistentvolumeclaims", provisioner::claim), (VOLUMES, provisioner::volume)];
+
 impl Sidecars {
-    pub fn start(self) -> Vec<Task> {
+    pub fn start(self, work: &[Work]) -> Vec<Task> {
         let sidecars = Arc::new(self);
-        let steps: [(&str, Step); 4] = [
-            (ATTACHMENTS, attacher::attachment),
-            (VOLUMES, attacher::volume),
-            ("/api/v1/persistentvolumeclaims", provisioner::claim),
-            (VOLUMES, provisioner::volume),
-        ];
-        steps.map(|(path, step)| Task::spawn(sidecars.clone().control(path, step))).into()
+        work.iter().map(|&(path, step)| Task::spawn(sidecars.clone().control(path, step))).collect()
     }
 
     /// Objects are served side by side, each by one attempt at a time, with a pause after a failure.

@@ -1,7 +1,7 @@
 //! The CSI driver's features and speed.
 
 mod bench;
-mod damage;
+mod health;
 mod lifecycle;
 mod sanity;
 mod sidecars;
@@ -24,7 +24,7 @@ pub const SCENARIOS: &[Scenario] = &[
     Scenario {
         light: false,
         vm: true,
-        ..Scenario::new("damaged-disk", |run| Box::pin(damage::run(run)))
+        ..Scenario::new("volume-health", |run| Box::pin(health::run(run)))
     },
 ];
 pub const BENCHMARKS: &[Benchmark] =

@@ -130,13 +130,7 @@ async fn check_metric_names(running: &[Container]) -> Result<()> {
 async fn uninstall(lab: &Lab, release: &Release<'_>) -> Result<()> {
     let has_guard = lab.api.find(&format!("{}/{RELEASE}-guard", workloads("deployments"))).await?;
     let hook = async { if has_guard.is_some() { run_hook(lab).await } else { Ok(()) } };
-    tokio::try_join!(release.uninstall(), hook)?;
-    let kinds = "deployments,daemonsets,jobs,serviceaccounts,roles,rolebindings,clusterroles,\
-                 clusterrolebindings,validatingadmissionpolicies,csidrivers,storageclasses";
-    let selector = "--selector=app.kubernetes.io/managed-by=Helm";
-    let left = lab.kubectl(&["get", kinds, selector, "--all-namespaces", "--output=name"]).await?;
-    ensure!(left.is_empty(), "uninstalling left {left}");
-    Ok(())
+    tokio::try_join!(release.uninstall(), hook).map(drop)
 }
 
 /// Plays the kubelet for the Job that Helm waits for. The hook must take a taint of ours away.

@@ -1,6 +1,6 @@
 //! The Helm release, and values that connect it to the lab's platform.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use lab_clouds::Launch;
 use lab_rig::{Lab, NAMESPACE, Program, RELEASE};
@@ -36,8 +36,18 @@ impl<'a> Release<'a> {
         helm.arg("--values").arg(file.display()).output().await?.success().map(drop)
     }
 
+    /// Uninstalls, and finds nothing of the release's left.
     pub async fn uninstall(&self) -> Result<()> {
-        self.helm.clone().args(["uninstall", RELEASE]).output().await?.success().map(drop)
+        self.helm.clone().args(["uninstall", RELEASE]).output().await?.success()?;
+        let kinds = "deployments,daemonsets,jobs,serviceaccounts,roles,rolebindings,clusterroles,\
+                     clusterrolebindings,validatingadmissionpolicies,csidrivers,storageclasses";
+        let selector = "--selector=app.kubernetes.io/managed-by=Helm";
+        let left = self
+            .lab
+            .kubectl(&["get", kinds, selector, "--all-namespaces", "--output=name"])
+            .await?;
+        ensure!(left.is_empty(), "uninstalling left {left}");
+        Ok(())
     }
 
     /// Values with all three roles on. The platform's config file goes into a Secret.
@@ -47,7 +57,8 @@ impl<'a> Release<'a> {
         let mut cloud = json!({"env": Vec::from_iter(env)});
         let (config, guard_args) = split(&guard);
         if let Some(config) = config {
-            let content = BASE64_STANDARD.encode(std::fs::read(config)?);
+            let content = std::fs::read_to_string(config)?.replace("127.0.0.1", self.lab.host());
+            let content = BASE64_STANDARD.encode(content);
             let secret = json!({
                 "apiVersion": "v1", "kind": "Secret", "data": {"config": content},
                 "metadata": {"name": SECRET, "namespace": NAMESPACE},

@@ -42,7 +42,7 @@ pub async fn run(run: Run) -> Result<Verdict> {
         ensure!(stage::repairs(lab).await?.is_empty(), "the agent acted in observe mode");
 
         stage::start_agent(lab, "recover").await?;
-        try_join_all(workloads.iter().map(|workload| stage::retire(lab, workload))).await?;
+        try_join_all(workloads.iter().map(|workload| workload.retire())).await?;
         stage::await_repair(lab, "kubelet-state-lost", damaged).await?;
         stage::await_repair(lab, "kubelet-state-lost", missing).await?;
         stage::await_repair(lab, "dead-mount", dead).await?;

@@ -95,7 +95,7 @@ pub async fn errors(run: Run) -> Result<Verdict> {
         let staged = node.mounts().await?.iter().filter(|it| it.ends_with("/globalmount")).count();
         ensure!(staged == 1, "the filesystem that was refused is mounted");
         let retired = async {
-            stage::retire(lab, &mended).await?;
+            mended.retire().await?;
             ensure!(is_clean(&mild.file).await?, "the filesystem was mounted without its repair");
             lab.note("the mild damage was repaired before the mount");
             Ok(())
@@ -114,14 +114,14 @@ struct Detached {
 impl Detached {
     async fn after_writing(lab: &Lab, name: &str) -> Result<Self> {
         let workload = lab.run_workload(bare(name)).await?;
-        stage::retire(lab, &workload).await?;
+        workload.retire().await?;
         let file = lab.disk_file(&workload.disk().await?);
         Ok(Self { snapshot: copy(&file, "snapshot").await?, file })
     }
 
     /// What the refusal tells an operator to do. A new pod then finds the rows.
     async fn restore(&self, lab: &Lab, refused: &Workload<'_>) -> Result<()> {
-        stage::retire(lab, refused).await?;
+        refused.retire().await?;
         std::fs::rename(&self.snapshot, &self.file)?;
         lab.run_workload(refused.spec.clone()).await.map(drop)
     }

@@ -51,7 +51,7 @@ pub async fn run(run: Run) -> Result<Verdict> {
             expect_no_stack(lab, &node).await?;
         }
         lab.note(format!("{} pod cycles are done", 2 * ROUNDS));
-        tokio::try_join!(stage::retire(lab, &staying), stage::retire(lab, &leaving)).map(drop)
+        tokio::try_join!(staying.retire(), leaving.retire()).map(drop)
     })
     .await
 }

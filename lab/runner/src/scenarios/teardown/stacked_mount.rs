@@ -36,7 +36,7 @@ pub async fn run(run: Run) -> Result<Verdict> {
             workload.delete().await?;
             return stage::await_removal(lab, &pod).await;
         }
-        stage::retire(lab, &workload).await?;
+        workload.retire().await?;
         stage::await_repair(lab, "stacked-mount", &pod).await?;
         let heir = lab.run_workload(bare("db")).await?;
         let found = checksums(&node, &Pod::of(&heir).await?).await?;

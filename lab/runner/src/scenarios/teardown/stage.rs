@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use lab_rig::api::{ATTACHMENTS, EVENTS, NODE_REPORTS, PODS};
+use lab_rig::api::{EVENTS, NODE_REPORTS, PODS};
 use lab_rig::{
     Config, Json, KUBELET_ROOT, Kind, Lab, Node, Program, Spec, Workload, eventually, tools, until,
 };
@@ -140,16 +140,5 @@ pub async fn await_removal(lab: &Lab, pod: &Pod) -> Result<()> {
     let is_gone =
         async || Ok(lab.api.find(&pod.path()).await?.is_none_or(|it| it.uid() != pod.uid));
     let outcome = eventually(&format!("pod {} to go", pod.name), within, is_gone).await;
-    outcome.inspect_err(|error| lab.harm(lab_rig::Harm::Stuck, error))
-}
-
-/// Deletes a workload, and waits until its disk is off the node.
-pub async fn retire(lab: &Lab, workload: &Workload<'_>) -> Result<()> {
-    workload.delete().await?;
-    workload.gone().await?;
-    let volume = workload.volume().await?;
-    let names_it = |it: &Value| it["spec"]["source"]["persistentVolumeName"] == volume.name();
-    let detached = async || Ok(!lab.api.list(ATTACHMENTS).await?.iter().any(names_it));
-    let outcome = eventually("the volume to be detached", lab.config.patience, detached).await;
     outcome.inspect_err(|error| lab.harm(lab_rig::Harm::Stuck, error))
 }
