@@ -2,7 +2,6 @@
 
 use std::collections::{HashMap, HashSet};
 use std::process::Stdio;
-use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::io::AsyncWriteExt;
@@ -11,7 +10,7 @@ use tokio::sync::Mutex;
 use unmoor_model::text::printable;
 
 use super::config::Device;
-use crate::shared::{Calls, Repeat};
+use crate::shared::{Calls, Repeat, redact};
 use crate::{Error, ErrorKind, Map, Result};
 
 pub struct Agents {
@@ -19,7 +18,7 @@ pub struct Agents {
     /// An agent returns from `off` or `on` only when the machine has followed.
     switches: Calls,
     /// Each vetted agent's options.
-    known: Mutex<HashMap<String, Arc<HashSet<String>>>>,
+    known: Mutex<HashMap<String, HashSet<String>>>,
 }
 
 impl Default for Agents {
@@ -43,7 +42,7 @@ impl Agents {
                 || async { option_names(agent, &run(agent, "metadata", &Map::new()).await?) };
             known.insert(
                 agent.clone(),
-                Arc::new(self.calls.run("metadata", Repeat::IfRefused, describe).await?),
+                self.calls.run("metadata", Repeat::IfRefused, describe).await?,
             );
         }
         match device.options.keys().find(|name| !known[agent].contains(*name)) {
@@ -158,7 +157,8 @@ async fn run(agent: &str, action: &str, options: &Map) -> Result<Outcome> {
     group.0 = None;
 
     let printed = String::from_utf8_lossy(&output.stdout).into_owned();
-    let said = redact(format!("{printed}\n{}", String::from_utf8_lossy(&output.stderr)), options);
+    let said = format!("{printed}\n{}", String::from_utf8_lossy(&output.stderr));
+    let said = redact(&said, secrets(options));
     let mut last: Vec<_> = said
         .lines()
         .map(str::trim)
@@ -170,14 +170,10 @@ async fn run(agent: &str, action: &str, options: &Map) -> Result<Outcome> {
     Ok(Outcome { status: output.status.code(), printed, summary })
 }
 
-fn redact(text: String, options: &Map) -> String {
-    let is_secret = |name: &str| {
-        ["pass", "secret", "token", "key", "community", "credential"]
-            .iter()
-            .any(|word| name.contains(word))
-    };
-    let secrets = options.iter().filter(|(name, value)| is_secret(name) && !value.is_empty());
-    secrets.fold(text, |text, (_, secret)| text.replace(secret, "***"))
+fn secrets(options: &Map) -> impl Iterator<Item = &str> {
+    const WORDS: [&str; 6] = ["pass", "secret", "token", "key", "community", "credential"];
+    let secret = options.iter().filter(|(name, _)| WORDS.iter().any(|word| name.contains(word)));
+    secret.map(|(_, value)| value.as_str())
 }
 
 #[cfg(test)]

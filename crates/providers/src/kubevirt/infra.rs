@@ -13,7 +13,8 @@ use serde_json::Value;
 
 use super::is_name;
 use super::objects::{Guest, Host, Kind, VMIS, VMS, Vm, Vmi};
-use crate::shared::{Calls, Repeat, causes, choose_cryptography, lock, read_config};
+use crate::shared::kube::discreetly;
+use crate::shared::{Calls, Repeat, choose_cryptography, lock, read_config};
 use crate::{Error, ErrorKind, Result, Settings};
 
 /// For more machines than this, listing them all is cheaper than asking for each.
@@ -38,7 +39,7 @@ async fn configure(file: &Path) -> Result<Client> {
     let mut config = config.map_err(|error| unusable(error.to_string()))?;
     config.default_retry = false;
     config.connect_timeout = Some(std::time::Duration::from_secs(5));
-    Client::try_from(config).map_err(|error| unusable(causes(&error)))
+    Client::try_from(config).map_err(|error| unusable(discreetly(&error)))
 }
 
 impl Infra {
@@ -229,7 +230,7 @@ impl Infra {
 }
 
 pub fn explain(error: &kube::Error) -> Error {
-    let why = causes(error);
+    let why = discreetly(error);
     match error {
         kube::Error::Api(status) => {
             let error = Error::from_status(status.code, &status.message);
@@ -253,7 +254,7 @@ pub fn explain(error: &kube::Error) -> Error {
             "the infrastructure cluster's certificate is not trusted; check certificate-authority in --cloud-config: {why}"
         )),
         kube::Error::Auth(_) => {
-            Error::unauthenticated(format!("no credentials from --cloud-config: {error}"))
+            Error::unauthenticated(format!("no credentials from --cloud-config: {why}"))
         }
         _ if why.contains("(Connect)") => {
             Error::unreachable(format!("cannot reach the infrastructure cluster: {why}"))

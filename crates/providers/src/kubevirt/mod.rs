@@ -14,6 +14,7 @@ mod witness;
 use std::sync::Arc;
 
 use self::infra::Infra;
+use crate::shared::kube::is_name;
 use crate::shared::parse_pair;
 use crate::{DiskArgs, Disks, NodeProfile, Power, Result, Settings};
 
@@ -44,13 +45,4 @@ pub(crate) fn node_profile(args: &DiskArgs) -> Result<Arc<dyn NodeProfile>> {
 /// The VM's name in a machine's or a CSI node's `namespace/name`.
 fn vm_name(id: &str) -> &str {
     id.split_once('/').map_or(id, |(_, name)| name)
-}
-
-/// Whether an object could have this name. Nothing else is put into a request's path.
-fn is_name(text: &str) -> bool {
-    let plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
-    text.len() <= 253
-        && text.starts_with(plain)
-        && text.ends_with(plain)
-        && text.chars().all(|c| plain(c) || "-.".contains(c))
 }

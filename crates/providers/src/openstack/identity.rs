@@ -11,7 +11,7 @@ use url::Url;
 
 use super::api::{Service, refusal};
 use super::config::{Account, SECRETS};
-use crate::shared::Http;
+use crate::shared::{Http, redact};
 use crate::{Error, ErrorKind, Result};
 
 const CREDENTIALS: [&str; 16] = [
@@ -95,9 +95,8 @@ impl Keystone {
         let reply = http.send(request).await.map_err(at_address)?;
         let Some(token) = reply.header("x-subject-token").filter(|_| reply.is_success()) else {
             let mut error = refusal(&reply);
-            for secret in SECRETS.iter().filter_map(|setting| self.account.get(setting)) {
-                error.message = error.message.replace(secret, "***");
-            }
+            let secrets = SECRETS.iter().filter_map(|setting| self.account.get(setting));
+            error.message = redact(&error.message, secrets);
             return Err(match error.kind {
                 _ if error.is_transient() => at_address(error),
                 ErrorKind::Unauthenticated => {

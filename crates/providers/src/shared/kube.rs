@@ -1,7 +1,11 @@
 //! Requests to a Kubernetes API server.
 
+use kube::client::AuthError;
+use kube::config::KubeconfigError;
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 
+use super::{causes, choose_cryptography};
 use crate::{Error, Map, Result};
 
 #[derive(Debug, Default, Deserialize)]
@@ -25,14 +29,68 @@ pub struct NodeSpec {
     pub provider_id: Option<String>,
 }
 
-/// Reads a Node of the cluster that this process runs in.
+/// Whether an object could have this name. Nothing else is put into a request's path.
+pub fn is_name(text: &str) -> bool {
+    let plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+    text.len() <= 253
+        && text.starts_with(plain)
+        && text.ends_with(plain)
+        && text.chars().all(|c| plain(c) || "-.".contains(c))
+}
+
+/// Like [`causes`], without what the client would quote from a kubeconfig or a credential plugin.
+pub fn discreetly(error: &(dyn std::error::Error + 'static)) -> String {
+    for cause in std::iter::successors(Some(error), |error| error.source()) {
+        if let Some(KubeconfigError::Parse(_)) = cause.downcast_ref() {
+            return "the kubeconfig is malformed".to_owned();
+        }
+        if let Some(
+            AuthError::AuthExec(_) | AuthError::AuthExecRun { .. } | AuthError::AuthExecParse(_),
+        ) = cause.downcast_ref()
+        {
+            return "the kubeconfig's credential plugin failed: run it to see why".to_owned();
+        }
+    }
+    causes(error)
+}
+
+/// The cluster that this process runs in.
+pub async fn own_cluster() -> kube::Result<kube::Client> {
+    choose_cryptography();
+    kube::Client::try_default().await
+}
+
+pub async fn get<T: DeserializeOwned>(client: &kube::Client, path: &str) -> kube::Result<T> {
+    client.request(http::Request::get(path).body(Vec::new()).map_err(kube::Error::HttpError)?).await
+}
+
 pub async fn own_node(name: &str) -> Result<Node> {
-    let failed = |error: String| Error::unreachable(format!("reading Node {name}: {error}"));
-    super::tls::choose_cryptography();
-    let client = kube::Client::try_default().await.map_err(|e| failed(e.to_string()))?;
-    let request = http::Request::get(format!("/api/v1/nodes/{name}")).body(Vec::new());
-    client
-        .request(request.map_err(|e| failed(e.to_string()))?)
-        .await
-        .map_err(|e| failed(e.to_string()))
+    if !is_name(name) {
+        return Err(Error::invalid(format!("--node-name {name:?} is no Node's name")));
+    }
+    let node = async { get(&own_cluster().await?, &format!("/api/v1/nodes/{name}")).await };
+    node.await
+        .map_err(|error| Error::unreachable(format!("reading Node {name}: {}", discreetly(&error))))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_error_quotes_neither_a_kubeconfig_nor_a_plugin() {
+        let malformed = kube::config::Kubeconfig::from_yaml("users: [{token: hunter2").unwrap_err();
+        assert_eq!(discreetly(&malformed), "the kubeconfig is malformed");
+        let plugin = || AuthError::AuthExec("hunter2".into());
+        for error in [kube::Error::Auth(plugin()), kube::Error::Service(plugin().into())] {
+            assert!(discreetly(&error).starts_with("the kubeconfig's credential plugin failed"));
+        }
+    }
+
+    #[tokio::test]
+    async fn only_a_name_goes_into_the_path() {
+        for name in ["", "../secrets", "a?watch=1", "a/proxy"] {
+            assert_eq!(own_node(name).await.unwrap_err().kind, crate::ErrorKind::Invalid);
+        }
+    }
 }

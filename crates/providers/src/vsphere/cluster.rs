@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use crate::shared::kube::Node;
+use crate::shared::kube::{Node, discreetly, get, own_cluster};
 use crate::{Error, Map, Result};
 
 pub struct Cluster(Option<kube::Client>);
@@ -26,26 +26,26 @@ struct MigrationSpec {
 
 impl Cluster {
     /// The cluster of the pod that we run in, or of `KUBECONFIG`. Never a user's default context.
-    pub async fn around_us() -> Result<Self> {
+    pub async fn around_us() -> Self {
         let named = std::env::var_os("KUBECONFIG").is_some();
         if !named && std::env::var_os("KUBERNETES_SERVICE_HOST").is_none() {
-            return Ok(Self(None));
+            return Self(None);
         }
-        let client = kube::Client::try_default().await;
-        let warn = |error| {
-            tracing::warn!("no cluster, so volumes are placed without regard to its nodes: {error}")
+        let warn = |error: kube::Error| {
+            let why = discreetly(&error);
+            tracing::warn!("no cluster, so volumes are placed without regard to its nodes: {why}");
         };
-        Ok(Self(client.map_err(warn).ok()))
+        Self(own_cluster().await.map_err(warn).ok())
     }
 
     async fn list<T: DeserializeOwned>(&self, path: &str) -> Result<Vec<T>> {
         let Some(client) = &self.0 else { return Ok(Vec::new()) };
-        let failed = |why: String| Error::unreachable(format!("listing {path}: {why}"));
-        let request = http::Request::get(format!("{path}?resourceVersion=0")).body(Vec::new());
-        match client.request::<List<T>>(request.map_err(|error| failed(error.to_string()))?).await {
+        match get::<List<T>>(client, &format!("{path}?resourceVersion=0")).await {
             Ok(list) => Ok(list.items),
             Err(kube::Error::Api(status)) if status.code == 404 => Ok(Vec::new()),
-            Err(error) => Err(failed(error.to_string())),
+            Err(error) => {
+                Err(Error::unreachable(format!("listing {path}: {}", discreetly(&error))))
+            }
         }
     }
 

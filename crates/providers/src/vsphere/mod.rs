@@ -40,7 +40,7 @@ pub(crate) async fn power(settings: &Settings) -> Result<Arc<dyn Power>> {
 
 pub(crate) async fn disks(args: &DiskArgs) -> Result<Arc<dyn Disks>> {
     let (config, fleet) = connect(&args.settings)?;
-    let cluster = cluster::Cluster::around_us().await?;
+    let cluster = cluster::Cluster::around_us().await;
     Ok(Arc::new(disks::Storage::new(config, fleet, cluster)?))
 }
 
