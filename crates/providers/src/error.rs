@@ -13,8 +13,8 @@ pub struct Error {
     pub message: String,
     /// The platform's own name for the error, such as `VolumeInUse` or `409`. May be empty.
     pub code: String,
-    /// An earlier attempt at the same request went unanswered.
-    pub(crate) after_lost_reply: bool,
+    /// The platform took the request, or an earlier attempt at it, and its outcome is unknown.
+    pub(crate) outcome_unknown: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -80,7 +80,7 @@ macro_rules! constructors {
 
 impl Error {
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), code: String::new(), after_lost_reply: false }
+        Self { kind, message: message.into(), code: String::new(), outcome_unknown: false }
     }
 
     constructors! {
@@ -137,7 +137,7 @@ impl Error {
 
     /// Whether the platform may have acted, or may yet act, on the request.
     pub fn may_have_acted(&self) -> bool {
-        self.after_lost_reply
+        self.outcome_unknown
             || matches!(self.kind, ErrorKind::Unresolved | ErrorKind::TimedOut | ErrorKind::Failed)
     }
 

@@ -71,7 +71,7 @@ impl Calls {
                 Ok(value) => return Ok(value),
                 Err(error) => error,
             };
-            error.after_lost_reply |= lost_reply;
+            error.outcome_unknown |= lost_reply;
             match error.kind {
                 ErrorKind::Throttled => throttles += 1,
                 ErrorKind::Unreachable => failures += 1,

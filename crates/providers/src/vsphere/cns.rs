@@ -89,6 +89,19 @@ where
     }
 }
 
+/// The machines in one disk's association. Of its faults, only "not found" means that there are none.
+fn places(association: &Element) -> Result<Vec<Ref>> {
+    match association.at("fault").map(localized) {
+        Some(error) if !error.is(ErrorKind::NotFound) => {
+            Err(error.context("finding the machines that have the volume"))
+        }
+        _ => Ok(association
+            .all("vmDiskAssociations")
+            .map(|on| Ref::new(MACHINE, on.text_at("vmId")))
+            .collect()),
+    }
+}
+
 impl VCenter {
     /// Runs a task on one volume. The task succeeds even when the volume's part of it fails.
     pub async fn cns(
@@ -126,7 +139,10 @@ impl VCenter {
     }
 
     /// The BIOS UUIDs of the machines that have each volume; empty for a machine that is unreadable.
-    pub async fn holders(&self, volumes: &[Record]) -> Result<HashMap<String, Vec<String>>> {
+    pub async fn holders(
+        &self,
+        volumes: &[Record],
+    ) -> Result<HashMap<String, Result<Vec<String>>>> {
         let datastores = self
             .soap
             .retrieve(&self.roots().await?, TO_DATASTORES, "Datastore", &["summary.url"])
@@ -147,20 +163,14 @@ impl VCenter {
                 Service::Vim.call(&manager, "RetrieveVStorageObjectAssociations", some.to_vec());
             associations.extend(self.soap.send(&call, Repeat::Safe).await?.children);
         }
-        associations.retain(|association| association.at("fault").is_none());
-        let places = |association: &Element| -> Vec<Ref> {
-            association
-                .all("vmDiskAssociations")
-                .map(|on| Ref::new(MACHINE, on.text_at("vmId")))
-                .collect()
-        };
-        let mut all_places: Vec<_> = associations.iter().flat_map(places).collect();
+        let mut all_places: Vec<_> = associations.iter().flat_map(places).flatten().collect();
         all_places.sort();
         all_places.dedup();
         let machines = self.soap.retrieve(&all_places, &[], MACHINE, &[UUID]).await?;
         let uuids: HashMap<_, _> = machines.iter().map(|vm| (&vm.reference, uuid_of(vm))).collect();
         let holders = |association| {
-            places(association).iter().filter_map(|vm| uuids.get(vm).cloned()).collect()
+            places(association)
+                .map(|all| all.iter().filter_map(|vm| uuids.get(vm).cloned()).collect())
         };
         Ok(associations.iter().map(|a| (a.text_at("id/id").to_owned(), holders(a))).collect())
     }
@@ -189,5 +199,21 @@ impl VCenter {
             }
             _ => Ok(()),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_disk_that_cannot_be_read_is_not_taken_for_detached() {
+        let read = |inner: &str| {
+            places(&Element::parse(&format!("<a>{inner}</a>")).unwrap()).map_err(|error| error.kind)
+        };
+        let on = "<vmDiskAssociations><vmId>vm-1</vmId></vmDiskAssociations>";
+        assert_eq!(read(on), Ok(vec![Ref::new(MACHINE, "vm-1")]));
+        assert_eq!(read(r#"<fault><fault type="NotFound"/></fault>"#), Ok(Vec::new()));
+        assert_eq!(read(r#"<fault><fault type="NoPermission"/></fault>"#), Err(ErrorKind::Denied));
     }
 }

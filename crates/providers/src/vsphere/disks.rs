@@ -106,7 +106,8 @@ impl Storage {
 }
 
 async fn holders_of(vcenter: &VCenter, volume: &Record) -> Result<Vec<String>> {
-    Ok(vcenter.holders(std::slice::from_ref(volume)).await?.remove(volume.id()).unwrap_or_default())
+    let mut holders = vcenter.holders(std::slice::from_ref(volume)).await?;
+    holders.remove(volume.id()).unwrap_or(Ok(Vec::new()))
 }
 
 fn in_use(handle: &str, holder: &str) -> Error {
@@ -194,7 +195,7 @@ impl Disks for Storage {
             // An attach that we gave up on must not land after we have said "detached".
             machine.vcenter.outwait("attachvolume").await?;
             let Some(machine) = self.fleet.machine(node, &devices::PROPERTIES).await? else {
-                return Ok(());
+                return self.require_not_held_by(handle, node).await;
             };
             // What the in-tree plugin attached is unknown to CNS.
             if let Some(disk) = machine.disk(handle)?.filter(|disk| disk.id().is_none()) {
@@ -222,7 +223,11 @@ impl Disks for Storage {
 
     async fn get(&self, handle: &str) -> Result<Volume> {
         let (vcenter, volume) = self.existing(handle).await?;
-        let attached_to = holders_of(vcenter, &volume).await?;
+        let attached_to = match holders_of(vcenter, &volume).await {
+            // Its datastore may be out of reach, which is what the caller asks about.
+            Err(_) if volume.problem().is_some() => Vec::new(),
+            holders => holders?,
+        };
         Ok(Volume { id: handle.to_owned(), attached_to, ..describe(&volume) })
     }
 
@@ -239,7 +244,9 @@ impl Disks for Storage {
                     .find(|(_, id)| *id == volume.id())
                     .map(|(path, _)| path.as_str());
                 let id = path.or(volume.label(IN_TREE_PATH)).unwrap_or(volume.id()).to_owned();
-                let attached_to = holders.remove(volume.id()).unwrap_or_default();
+                // One unreadable disk must not hide the others.
+                let attached_to =
+                    holders.remove(volume.id()).and_then(Result::ok).unwrap_or_default();
                 all.push(Volume { id, attached_to, ..describe(volume) });
             }
         }

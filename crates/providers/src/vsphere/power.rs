@@ -43,7 +43,11 @@ fn state_of(machine: &Machine) -> PowerState {
 
 /// `vsphere://UUID`, the BIOS UUID.
 pub fn uuid_in(node: NodeIdentity<'_>) -> Result<String> {
-    Ok(node.provider_id_under("vsphere")?.trim_matches('/').to_lowercase())
+    match node.provider_id_under("vsphere")?.trim_matches('/') {
+        // It would match every machine whose own UUID is unreadable.
+        "" => Err(Error::invalid(format!("the providerID of node {} holds no UUID", node.name))),
+        uuid => Ok(uuid.to_lowercase()),
+    }
 }
 
 /// By where the in-tree plugin kept its volumes, and how it named them.
@@ -201,5 +205,14 @@ mod tests {
                 assert_eq!(state(power, connection).is_down(), proof, "{power} {connection}");
             }
         }
+    }
+
+    #[test]
+    fn a_provider_id_must_hold_a_uuid() {
+        let annotations = &crate::Map::new();
+        let uuid =
+            |id| uuid_in(NodeIdentity { name: "n", provider_id: Some(id), annotations }).ok();
+        assert_eq!(uuid("vsphere:///42AB").as_deref(), Some("42ab"));
+        assert_eq!([uuid("vsphere://"), uuid("vsphere:///")], [None, None]);
     }
 }

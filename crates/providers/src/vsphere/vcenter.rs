@@ -125,7 +125,9 @@ impl VCenter {
     pub async fn run(&self, call: &Call) -> Result<Element> {
         let task = self.soap.send(call, Repeat::IfRefused).await?;
         let task = &task.need("returnval")?.text;
-        let info = self.finished(task, call.service).await?;
+        // The task runs on, whatever keeps us from reading it.
+        let info = self.finished(task, call.service).await;
+        let info = info.map_err(|error| Error { outcome_unknown: true, ..error })?;
         let info = info.ok_or_else(|| Error::unresolved(format!("vCenter forgot {task}")))?;
         match info.at("error").filter(|_| info.text_at("state") == "error") {
             Some(error) => Err(localized(error).context(format!("{} ({task})", call.method))),

@@ -157,3 +157,19 @@ async fn a_task_is_awaited_and_its_missing_privilege_named() {
         "{error}"
     );
 }
+
+#[tokio::test]
+async fn a_task_that_cannot_be_read_may_still_run() {
+    let vcenter = VCenter::start(|method, request, _| {
+        let hidden = r#"<objects><obj type="Task">task-1</obj><missingSet><fault><fault type="NoPermission"/></fault></missingSet></objects>"#;
+        match method {
+            "FindAllByUuid" => FOUND.to_owned(),
+            "PowerOffVM_Task" => returned("task-1"),
+            _ if request.contains("task-1") => returned(&[SESSION, hidden].concat()),
+            _ => returned(&[SESSION, &machine("vm-1", "u", "poweredOn")].concat()),
+        }
+    })
+    .await;
+    let error = vcenter.power.power_off(&MachineId::new("u")).await.unwrap_err();
+    assert!(error.is(ErrorKind::Denied) && error.may_have_acted(), "{error}");
+}
