@@ -57,7 +57,7 @@ impl Cinder {
         }
         if request.access.multi_node && !volume.multiattach {
             // Only one made just now is known to be nobody's.
-            if found.is_changing() {
+            if found.status == "creating" {
                 self.delete(&volume.id).await?;
             }
             let why = "access from several nodes needs a parameter type that has multiattach=\"<is> True\"";
@@ -75,7 +75,8 @@ impl Cinder {
 
     async fn named(&self, name: &str) -> Result<Option<Record>> {
         let mut found: Vec<Record> = self.api.all(listing().query("name", name), "volumes").await?;
-        found.retain(|volume| volume.status != "deleting");
+        // Cinder drops a filter that the operator has not allowed, and says nothing.
+        found.retain(|volume| volume.name.as_deref() == Some(name) && volume.status != "deleting");
         if found.len() > 1 {
             let ids: Vec<_> = found.iter().map(|volume| &volume.id).collect();
             return Err(Error::failed(format!("volumes {ids:?} are all named {name}: keep one")));

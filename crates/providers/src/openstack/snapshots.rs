@@ -16,6 +16,7 @@ use crate::{
 #[derive(Deserialize)]
 struct Record {
     id: String,
+    name: Option<String>,
     volume_id: String,
     status: String,
     size: u64,
@@ -87,7 +88,9 @@ impl Cinder {
         let find = || async {
             let mut named: Vec<Record> =
                 self.api.all(listing().query("name", &request.name), "snapshots").await?;
-            named.retain(|snapshot| snapshot.status != "deleting");
+            named.retain(|snapshot| {
+                snapshot.name.as_ref() == Some(&request.name) && snapshot.status != "deleting"
+            });
             Ok(named.pop())
         };
         let create = || async {

@@ -28,6 +28,7 @@ const WORTH_A_LISTING: usize = 20;
 #[derive(Clone, Deserialize)]
 pub struct Record {
     pub id: String,
+    pub name: Option<String>,
     pub status: String,
     pub size: u64,
     pub availability_zone: Option<String>,

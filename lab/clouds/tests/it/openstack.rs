@@ -9,7 +9,7 @@ use lab_clouds::contract::{connect_disks, connect_power};
 use lab_clouds::server::Server;
 use serde_json::{Value, json};
 use unmoor_model::power::{MachineId, PowerState};
-use unmoor_providers::{ErrorKind, GIB, NewVolume, SizeRange};
+use unmoor_providers::{Access, ErrorKind, GIB, NewVolume, SizeRange};
 
 type Script = fn(&str, &[String]) -> Response;
 
@@ -152,4 +152,39 @@ async fn an_attachment_that_outlived_its_server_is_removed_from_cinder() {
     .await;
     connect_disks(&cloud.args).await.unwrap().detach(&id(1), &id(2)).await.unwrap();
     assert_eq!(cloud.count("DELETE"), 1);
+}
+
+fn named(name: &str, status: &str) -> Value {
+    let mut volume = volume(status);
+    volume["name"] = name.into();
+    volume
+}
+
+#[tokio::test]
+async fn a_volume_that_was_in_use_is_not_deleted_for_being_unshareable() {
+    let cloud = Cloud::start(59, "region = near", |request, _| match request {
+        "GET /cinder/volumes/detail?name=pvc" => {
+            reply(json!({"volumes": [named("pvc", "detaching")]}))
+        }
+        _ => reply(json!({"volume": named("pvc", "available")})),
+    })
+    .await;
+    let access = Access { block: true, multi_node: true, read_only: false };
+    let request = NewVolume { name: "pvc".into(), access, ..NewVolume::default() };
+    let error = connect_disks(&cloud.args).await.unwrap().create(&request).await.unwrap_err();
+    assert_eq!((error.kind, cloud.count("DELETE")), (ErrorKind::Invalid, 0));
+}
+
+#[tokio::test]
+async fn a_volume_of_another_name_is_not_handed_out() {
+    let cloud = Cloud::start(59, "region = near", |request, _| match request {
+        "GET /cinder/volumes/detail?name=pvc" => {
+            reply(json!({"volumes": [named("pvc-of-another", "available")]}))
+        }
+        _ => reply(json!({"volume": named("pvc", "available")})),
+    })
+    .await;
+    let request = NewVolume { name: "pvc".into(), ..NewVolume::default() };
+    connect_disks(&cloud.args).await.unwrap().create(&request).await.unwrap();
+    assert_eq!(cloud.count("POST /cinder/volumes"), 1);
 }
