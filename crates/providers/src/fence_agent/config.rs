@@ -148,4 +148,13 @@ mod tests {
             assert!(message.contains(expected) && !message.contains("hunter2"), "{message}");
         }
     }
+
+    #[test]
+    fn a_file_reads_the_same_however_it_was_saved() {
+        let clean = "defaults:\n  agent: f\nnodes:\n  a:\n    password: \"a #b\"\n    plug: 07\n";
+        for file in crate::shared::as_users_save(clean) {
+            let Device { agent, options } = load(file.path()).unwrap()["a"].clone();
+            assert_eq!([&agent, &options["password"], &options["plug"]], ["f", "a #b", "07"]);
+        }
+    }
 }

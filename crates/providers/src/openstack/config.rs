@@ -121,14 +121,17 @@ impl From<Account> for Config {
 /// Reads `file` if there is one, else `cloud` from the usual clouds.yaml, else the variables.
 pub fn read(file: Option<&Path>, cloud: Option<&str>, env: Env) -> Result<Config> {
     let names = SETTINGS.iter().chain(&OLDER_NAMES).map(|(name, _)| *name);
-    let variable =
-        |name: &str| Some((name.to_owned(), env(&format!("OS_{}", name.to_uppercase()))?));
+    let variable = |name: &str| {
+        // A Secret made from a file, or an openrc saved on Windows, leaves a line's end on it.
+        let value = env(&format!("OS_{}", name.to_uppercase()))?;
+        Some((name.to_owned(), value.trim_end_matches(['\r', '\n']).to_owned()))
+    };
     let mut variables = Account::new(Dialect::Variables, names.filter_map(variable));
-    let cloud = cloud.filter(|name| !name.is_empty());
+    let cloud = cloud.map(str::trim).filter(|name| !name.is_empty());
     let mut config: Config = match file {
         Some(path) => {
             let text = read_config("--cloud-config", path)?;
-            if text.lines().any(|line| line.trim_start().to_lowercase().starts_with("[global")) {
+            if text.lines().filter_map(gcfg::header).any(|(name, _)| name == "global") {
                 cloud_conf(&text, cloud, env).map_err(|error| error.context(path.display()))?
             } else {
                 clouds_yaml(path, cloud)?.into()
@@ -292,8 +295,8 @@ mod tests {
             "[Global]\nuse-clouds = true\nclouds-file = DIR/c.yaml\ncloud = a\npassword=0123";
         let variables = [
             ("OS_AUTH_URL", "https://k"),
-            ("OS_PASSWORD", "0123"),
-            ("OS_TENANT_NAME", "p"),
+            ("OS_PASSWORD", "0123\n"),
+            ("OS_TENANT_NAME", "p\r"),
             ("OS_REGION_NAME", "r"),
             ("OS_INSECURE", "true"),
         ];
@@ -311,6 +314,17 @@ mod tests {
             let values = format!("{:?}", config.unwrap().chosen.values);
             let meant = r#"{"auth_url": "https://k", "insecure": "true", "password": "0123", "project_name": "p", "region_name": "r"}"#;
             assert_eq!(values, meant);
+        }
+    }
+
+    #[test]
+    fn a_file_reads_the_same_however_it_was_saved() {
+        let conf = "[ Global ]\nauth-url = https://k\npassword = \"a #b\"\nregion = r\n";
+        let yaml = "clouds:\n  a:\n    auth:\n      auth_url: https://k\n      password: 'a #b'\n    region_name: r\n";
+        for file in [conf, yaml].into_iter().flat_map(crate::shared::as_users_save) {
+            let account = read(Some(file.path()), None, &|_| None).unwrap().chosen;
+            let read = ["auth_url", "password", "region_name"].map(|name| account.get(name));
+            assert_eq!(read, ["https://k", "a #b", "r"].map(Some));
         }
     }
 

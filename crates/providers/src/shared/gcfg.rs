@@ -24,12 +24,8 @@ pub(crate) fn parse(text: &str) -> Result<Vec<Section>> {
             continue;
         }
         if line.starts_with('[') {
-            let header = unquote(line, &mut std::iter::empty()).unwrap_or_default();
-            let header = header.strip_prefix('[').and_then(|rest| rest.strip_suffix(']'));
-            let header =
-                header.ok_or_else(|| refuse("expected [Section] or [Section \"name\"]"))?;
-            let (name, label) = header.trim().split_once([' ', '\t']).unwrap_or((header, ""));
-            let (name, label) = (name.trim().to_ascii_lowercase(), label.trim().to_owned());
+            let (name, label) =
+                header(line).ok_or_else(|| refuse("expected [Section] or [Section \"name\"]"))?;
             let known = sections.iter().position(|s| s.name == name && s.label == label);
             current = known.or(Some(sections.len()));
             sections.extend(known.is_none().then(|| Section { name, label, values: Map::new() }));
@@ -49,6 +45,14 @@ pub(crate) fn parse(text: &str) -> Result<Vec<Section>> {
         sections[section].values.insert(key, value);
     }
     Ok(sections)
+}
+
+/// The name, in lower case, and the label of the section that `line` begins.
+pub(crate) fn header(line: &str) -> Option<(String, String)> {
+    let inside = line.trim().strip_prefix('[')?.trim_start();
+    let (name, rest) = inside.split_at(inside.find([' ', '\t', '"', ']'])?);
+    let rest = unquote(rest, &mut std::iter::empty())?;
+    Some((name.to_ascii_lowercase(), rest.strip_suffix(']')?.trim().to_owned()))
 }
 
 /// Drops quotes and any comment. A backslash at the end of a line continues it in `more`.
@@ -79,7 +83,7 @@ fn unquote<'a>(raw: &'a str, more: &mut dyn Iterator<Item = &'a str>) -> Option<
 
 /// A switch, in any of the spellings that these files use.
 pub(crate) fn switch(setting: &str, value: Option<&str>) -> Result<Option<bool>> {
-    match value.map(str::to_ascii_lowercase).as_deref() {
+    match value.map(|value| value.trim().to_ascii_lowercase()).as_deref() {
         None | Some("") => Ok(None),
         Some("true" | "yes" | "on" | "1") => Ok(Some(true)),
         Some("false" | "no" | "off" | "0") => Ok(Some(false)),
@@ -114,6 +118,17 @@ mod tests {
         let shape: Vec<_> = all.iter().map(|s| (&*s.name, &*s.label, s.values.len())).collect();
         assert_eq!(shape, [("vc", "[::1]", 2), ("vc", "b", 0)]);
         assert_eq!(all[0].values["flag"], "true");
+    }
+
+    #[test]
+    fn a_header_needs_no_spaces_and_bears_any() {
+        for line in [r#"[Global "a"]"#, r#"[global"a"]"#, "\t[ GLOBAL\t\"a\" ] # x ] "] {
+            assert_eq!(header(line), Some(("global".into(), "a".into())), "{line}");
+        }
+        assert_eq!(
+            [header("[Global"), header("[Global \"a]"), header("[a] b")],
+            [None, None, None]
+        );
     }
 
     #[test]

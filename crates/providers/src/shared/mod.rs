@@ -15,6 +15,8 @@ mod wait;
 pub use batch::Batcher;
 pub use calls::{Calls, Repeat};
 pub use http::{Http, Reply, causes};
+#[cfg(test)]
+pub(crate) use params::as_users_save;
 pub use params::{Params, parse_pair, read_config};
 pub(crate) use redact::redact;
 pub use sign_in::{SignIn, nothing_sent};

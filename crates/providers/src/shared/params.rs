@@ -106,6 +106,26 @@ pub fn read_config(setting: &str, path: &Path) -> Result<String> {
     Ok(text)
 }
 
+/// `clean` in a file, in each way that editors save it. A comment may follow any of its lines.
+#[cfg(test)]
+pub fn as_users_save(clean: &str) -> Vec<tempfile::NamedTempFile> {
+    let windows = format!("\u{feff}{}", clean.replace('\n', "\r\n"));
+    let forms: [Vec<u8>; 6] = [
+        clean.trim_end().into(),
+        clean.replace('\n', "  \n\n").into(),
+        format!("# é\n{}", clean.replace('\n', " # it's \"so\"\r\n")).into(),
+        windows.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        windows.encode_utf16().flat_map(u16::to_be_bytes).collect(),
+        windows.into(),
+    ];
+    let save = |bytes| {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, bytes).unwrap();
+        file
+    };
+    forms.map(save).into()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -152,4 +152,16 @@ mod tests {
             assert!(message.contains(named), "{message}");
         }
     }
+
+    #[test]
+    fn a_file_reads_the_same_however_it_was_saved() {
+        let clean = "[Global]\ninsecure-flag\n[VirtualCenter \"vc\"]\nuser = LAB\\k8s\npassword = \"a #b \"\nport = 8443\n";
+        for file in crate::shared::as_users_save(clean) {
+            let server = read(file.path()).unwrap().servers.remove(0);
+            assert_eq!(
+                (server.url.as_str(), &*server.user, &*server.password, server.tls.insecure),
+                ("https://vc:8443/", r"LAB\k8s", "a #b ", true)
+            );
+        }
+    }
 }
