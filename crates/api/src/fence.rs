@@ -105,7 +105,7 @@ pub struct FenceStatus {
     pub stopped: bool,
     /// unmoor holds the machine off, and owes it a release.
     pub held: bool,
-    /// The provider calls made so far, the latest few of each kind.
+    /// The latest few provider calls, and every one that is unresolved.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub calls: Vec<Call>,
     /// From the first proof until the volumes were off the machine.
@@ -139,6 +139,11 @@ pub enum Phase {
 }
 
 impl Phase {
+    /// Whether an open Fence has begun to change things.
+    pub fn has_acted(self) -> bool {
+        matches!(self, Self::PoweringOff | Self::Moving | Self::Moved)
+    }
+
     pub fn is_finished(self) -> bool {
         matches!(self, Self::Recovered | Self::Cancelled | Self::Released)
     }

@@ -10,7 +10,7 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use unmoor_cluster::{Cluster, Collection, Error};
 use unmoor_model::objects::Machine;
-use unmoor_plan::machine::{hook_owner, wants_hook};
+use unmoor_plan::machine::{RELEASED_ANNOTATION, hook_owner, wants_hook};
 
 use crate::feed::Feed;
 use crate::store::{Kind, Source};
@@ -39,6 +39,11 @@ impl Flavour {
             Self::OpenShift => "machine.openshift.io",
         }
     }
+}
+
+/// The name under which a Machine is looked up: its node's, or its own until it has one.
+pub fn node_of(machine: &Machine) -> &str {
+    if machine.node_name.is_empty() { &machine.meta.name } else { &machine.node_name }
 }
 
 /// Where Machines are kept.
@@ -184,13 +189,13 @@ impl Guard {
     ) -> Result<(), Error> {
         let edit = |live: &Value| {
             let annotations = &live["metadata"]["annotations"];
-            let is_released = !annotations[unmoor_plan::machine::RELEASED_ANNOTATION].is_null();
+            let is_released = !annotations[RELEASED_ANNOTATION].is_null();
             edits::set_hook(live, flavour, (on && !is_released).then_some(&self.machines.owner))
         };
         let kind = Kind::Machine(flavour);
         match self.machines.edit(flavour, machine, &edit).await? {
             Some(live) => self.take_in(kind, &live.to_string(), Source::Reply),
-            None => self.store().forget(kind, &machine.node_name, &machine.meta.uid),
+            None => self.store().forget(kind, node_of(machine), &machine.meta.uid),
         }
         tracing::info!(machine = machine.meta.name, on, "set the hook");
         Ok(())

@@ -60,17 +60,16 @@ pub fn hook_owner(machine: &Machine) -> Option<&str> {
 /// Whether a Machine of this cluster should have the hook. `guarded` says that the provider knows
 /// its machine, and that neither its node nor the whole guard was told to stay out.
 pub fn wants_hook(machine: &Machine, guarded: bool, policy: &Policy) -> bool {
-    let is_protected = policy.protect_machines && policy.mode != Mode::Observe;
     let is_released = machine.meta.annotations.get(RELEASED_ANNOTATION).is_some();
     // During a deletion, the hook is kept and never added: it may just have been taken off.
     let is_in_time = machine.meta.deleted.is_none() || hook_owner(machine).is_some();
-    is_protected && guarded && is_in_time && !is_released && !machine.meta.is_ignored()
+    policy.holds_deletions() && guarded && is_in_time && !is_released && !machine.meta.is_ignored()
 }
 
 impl<'a> Planner<'a> {
     /// The deletion, while it waits for nothing but unmoor.
     pub(crate) fn held_deletion(&self) -> Option<Deletion> {
-        let is_protected = self.policy.protect_machines && self.policy.mode != Mode::Observe;
+        let is_protected = self.policy.holds_deletions();
         self.view.deletion.filter(|deletion| is_protected && deletion.hooked && deletion.drained)
     }
 

@@ -17,7 +17,7 @@ use unmoor_plan::failover::{CALL_LIFETIME, OwnTaint};
 use unmoor_plan::machine::{RELEASED_ANNOTATION, hook_owner};
 
 use super::{GuardLease, open_fences};
-use crate::machines::{Flavour, Machines};
+use crate::machines::{Flavour, Machines, node_of};
 use crate::{Management, edits, lease};
 
 /// Time for an unanswered call to expire, and for the calls that undo it.
@@ -107,10 +107,6 @@ pub async fn release(
         released.leftovers.extend(close(cluster, fence).await?);
     }
     Ok(released)
-}
-
-fn node_of(machine: &Machine) -> &str {
-    if machine.node_name.is_empty() { &machine.meta.name } else { &machine.node_name }
 }
 
 async fn hooked(machines: &Machines, scope: Scope<'_>) -> anyhow::Result<Vec<(Flavour, Machine)>> {

@@ -32,9 +32,14 @@ pub struct Census {
 }
 
 impl Census {
-    pub fn in_touch_for(&self, now: Moment) -> Duration {
+    /// When the unbroken contact with the API began, or `now` if it is broken.
+    fn in_touch_since(&self, now: Moment) -> Moment {
         let unbroken = self.contact.filter(|(_, latest)| now.since(*latest) < LEASE_DURATION);
-        unbroken.map_or(Duration::ZERO, |(first, _)| now.since(first))
+        unbroken.map_or(now, |(first, _)| first)
+    }
+
+    pub fn in_touch_for(&self, now: Moment) -> Duration {
+        now.since(self.in_touch_since(now))
     }
 
     pub fn calm_for(&self, now: Moment) -> Duration {
@@ -50,9 +55,7 @@ impl Store {
 
     /// Notes that the API has just answered.
     pub fn touch(&mut self, now: Moment) {
-        let unbroken =
-            self.census.contact.filter(|(_, latest)| now.since(*latest) < LEASE_DURATION);
-        self.census.contact = Some((unbroken.map_or(now, |(first, _)| first), now));
+        self.census.contact = Some((self.census.in_touch_since(now), now));
     }
 
     pub fn count(&mut self, now: Moment) {

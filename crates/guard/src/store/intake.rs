@@ -4,7 +4,6 @@ use std::collections::HashSet;
 use std::hash::Hash;
 use std::sync::Arc;
 
-use serde::Deserialize;
 use unmoor_api::convert::{FromKube, Kube};
 use unmoor_api::fence::Fence;
 use unmoor_model::objects::{
@@ -18,7 +17,7 @@ use unmoor_providers::{NodeIdentity, Result as ProviderResult};
 
 use super::table::Stamp;
 use super::{Disk, Resident, Source, Store};
-use crate::machines::{Flavour, NAMESPACE_ANNOTATION};
+use crate::machines::{Flavour, NAMESPACE_ANNOTATION, node_of};
 
 const DEFAULT_GRACE_SECONDS: i64 = 30;
 
@@ -37,11 +36,6 @@ pub enum Kind {
 
 /// The provider's way from a node to its machine.
 pub type Identify<'a> = &'a dyn Fn(NodeIdentity) -> ProviderResult<MachineId>;
-
-#[derive(Deserialize)]
-struct Named {
-    metadata: unmoor_api::fence::FenceMeta,
-}
 
 /// Runs the same method on the table of any kind.
 macro_rules! on_table {
@@ -90,10 +84,8 @@ impl Store {
             Kind::Fence => self.put_fence(serde_json::from_str(json)?, source, now),
             Kind::Machine(flavour) => self.put_machine(flavour, read(json)?, source, identify, now),
             Kind::IgnoredNamespace => {
-                let Named { metadata } = serde_json::from_str(json)?;
-                let stamp =
-                    Stamp { uid: &metadata.uid, version: &metadata.resource_version, source };
-                self.ignored_namespaces.put(&metadata.name, stamp, Some(()));
+                let meta: Meta = read(json)?;
+                self.ignored_namespaces.put(&meta.name, stamp(&meta, source), Some(()));
             }
         }
         Ok(())
@@ -202,9 +194,7 @@ impl Store {
     ) {
         machine.conditions.iter_mut().for_each(|condition| condition.message = String::new());
         let meta = identity(&machine.meta);
-        // Until it names a node, a Machine is filed under its own name.
-        let node =
-            if machine.node_name.is_empty() { &meta.name } else { &machine.node_name }.clone();
+        let node = node_of(&machine).to_owned();
         if node != meta.name {
             self.machines[flavour as usize].remove(&meta.name, &meta.uid);
         }

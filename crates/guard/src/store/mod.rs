@@ -171,8 +171,11 @@ impl Store {
         self.affinities.retain(|affinity| Arc::strong_count(affinity) > 1);
         self.claims.retain(|_, volume| self.volumes.has(volume));
         self.pulses.retain(|node, _| {
-            [self.nodes.has(node), self.leases.has(node), self.pods.has(node)].contains(&true)
-                || [self.attachments.has(node), self.fences.has(node)].contains(&true)
+            self.nodes.has(node)
+                || self.leases.has(node)
+                || self.pods.has(node)
+                || self.attachments.has(node)
+                || self.fences.has(node)
                 || self.machines.iter().any(|machines| machines.has(node))
         });
     }

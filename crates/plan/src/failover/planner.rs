@@ -79,7 +79,7 @@ impl<'a> Planner<'a> {
 
     /// Whether this Fence has begun to change things, and so keeps the node tainted.
     pub fn has_acted(&self) -> bool {
-        matches!(self.status.phase, Phase::PoweringOff | Phase::Moving | Phase::Moved)
+        self.status.phase.has_acted()
     }
 
     fn told_to_let_go(&self) -> Option<&'static str> {

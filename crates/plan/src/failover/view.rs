@@ -38,6 +38,12 @@ pub struct Policy {
     pub own_node: Option<String>,
 }
 
+impl Policy {
+    pub(crate) fn holds_deletions(&self) -> bool {
+        self.protect_machines && self.mode != Mode::Observe
+    }
+}
+
 /// One node, as the guard's caches have it.
 #[derive(Clone, Debug)]
 pub struct View {

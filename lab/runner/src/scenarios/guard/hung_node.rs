@@ -19,11 +19,13 @@ pub async fn run(run: Run) -> Result<Verdict> {
     Lab::run(run.config(), async |lab| {
         if run.control {
             // Evicted early, so that Kubernetes has done all that it ever will in the control's time.
-let edit = |pod: &mut Value| {
- let key = "node.kubernetes.io/unreachable";
- pod["spec"]["tolerations"] = json!([{"key": key, "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 5}]);
-};
-let spec = Spec { edit, ..Spec::new("db").on(VICTIM) };
+            let edit = |pod: &mut Value| {
+                pod["spec"]["tolerations"] = json!([{
+                    "key": "node.kubernetes.io/unreachable", "operator": "Exists",
+                    "effect": "NoExecute", "tolerationSeconds": 5,
+                }]);
+            };
+            let spec = Spec { edit, ..Spec::new("db").on(VICTIM) };
             let workload = lab.run_workload(spec).await?;
             lab.node(VICTIM)?.freeze().await?;
             return workload.moves_from(VICTIM, Instant::now()).await.map(drop);
@@ -36,7 +38,10 @@ let spec = Spec { edit, ..Spec::new("db").on(VICTIM) };
 
         let table = lab.kubectl(&["get", "fences"]).await?;
         lab.note(format!("kubectl get fences\n{table}"));
-        ensure!(table.contains("TOOK") && table.contains("Recovered"), "the Fence is not Recovered");
+        ensure!(
+            table.contains("TOOK") && table.contains("Recovered"),
+            "the Fence is not Recovered"
+        );
         ensure!(fetch(&address, "/readyz").await?.starts_with("HTTP/1.0 200"), "it is not ready");
         let metrics = fetch(&address, "/metrics").await?;
         for line in ["unmoor_guard_leader 1", "unmoor_guard_move_seconds_count 1"] {
