@@ -61,7 +61,7 @@ impl Store {
     pub fn count(&mut self, now: Moment) {
         let deleting = self.machines.iter().flat_map(|machines| machines.iter());
         let deleting =
-            deleting.filter(|(node, m)| m.meta.deleted.is_some() && self.is_ours(node, m));
+            deleting.filter(|(node, m)| m.meta.deleted.is_some() && self.is_behind(node, m));
         let deleting: HashSet<&str> = deleting.map(|(node, _)| node).collect();
         let mut wanting: HashSet<String> = deleting.iter().map(|node| node.to_string()).collect();
         let (mut nodes, mut late, mut early) = (0, 0, 0);

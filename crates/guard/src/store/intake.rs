@@ -203,7 +203,9 @@ impl Store {
                 [(NAMESPACE_ANNOTATION, &machine.meta.namespace)].into_iter().collect();
             let id = machine_behind(&node, &machine.provider_id, &annotations, identify).ok();
             let pulse = self.pulse(&node, now);
-            pulse.machine = pulse.machine.take().or(id);
+            if pulse.machine.is_none() && id.is_some() {
+                (pulse.machine, pulse.provider_id) = (id, machine.provider_id.clone());
+            }
         }
         self.machines[flavour as usize].put(&node, stamp(&meta, source), Some(machine));
     }

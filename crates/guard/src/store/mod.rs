@@ -131,13 +131,22 @@ impl Store {
         all.filter(|(node, _, machine)| self.is_ours(node, machine))
     }
 
+    /// The Machine behind the node.
     pub fn machine_of(&self, node: &str) -> Option<(Flavour, &Machine)> {
         Flavour::ALL.into_iter().find_map(|flavour| {
             let rows = self.machines[flavour as usize].rows(node).map(|(_, machine)| machine);
-            // An old Machine and its replacement may name the same node.
-            let ours = rows.filter(|machine| self.is_ours(node, machine));
+            let ours = rows.filter(|machine| self.is_behind(node, machine));
             ours.max_by_key(|machine| machine.meta.deleted.is_some()).map(|found| (flavour, found))
         })
+    }
+
+    /// An old Machine may still name a node that its replacement has taken over. Its deletion
+    /// must neither stop the new machine nor be judged by the new machine's disks.
+    fn is_behind(&self, node: &str, machine: &Machine) -> bool {
+        let current = self.pulses.get(node).map_or("", |pulse| &pulse.provider_id);
+        let is_replaced =
+            !current.is_empty() && !current.eq_ignore_ascii_case(&machine.provider_id);
+        self.is_ours(node, machine) && !is_replaced
     }
 
     fn is_ours(&self, node: &str, machine: &Machine) -> bool {

@@ -169,3 +169,31 @@ fn other_clusters_machines_are_not_ours() {
     assert_eq!(ours, ["by-hook", "by-node"]);
     assert_eq!(store.machine_id("gone"), Some(&MachineId::new("m7")));
 }
+
+#[test]
+fn a_machines_deletion_is_not_taken_for_that_of_its_replacement() {
+    let machine = |provider_id: &str| {
+        json!({
+            "metadata": {"annotations": {HOOK_ANNOTATION: "us"}},
+            "spec": {"providerID": provider_id}, "status": {"nodeRef": {"name": "n0"}},
+        })
+    };
+    // Whether the Node is there, and the deleting Machine's provider ID.
+    for (has_node, deleting, expected) in [
+        (true, "lab://M0", true),
+        (true, "lab://m7", false),
+        (false, "lab://m0", true),
+        (false, "lab://m7", false),
+    ] {
+        let mut store = cluster(usize::from(has_node));
+        store.owner = "us".into();
+        let kind = Kind::Machine(Flavour::ClusterApi);
+        store.put(kind, "current", machine("lab://m0"), 0);
+        let since = json!(Timestamp::UNIX_EPOCH);
+        store.put(kind, "old", with(machine(deleting), "metadata", "deletionTimestamp", since), 0);
+        let view = store.view_at("n0", 1);
+        assert_eq!(view.machine, Some(MachineId::new("m0")));
+        assert_eq!(view.deletion.is_some(), expected, "{has_node} {deleting}");
+        assert_eq!(store.machines().count(), 2, "both keep their hooks");
+    }
+}
