@@ -1,8 +1,10 @@
-//! What one process has seen of one node. Losing it only starts its timers again.
+//! What one process has seen of one node. Losing it starts its timers again.
 
 use std::time::Duration;
 
+use jiff::Timestamp;
 use unmoor_api::fence::Outcome;
+use unmoor_model::power::PowerState;
 use unmoor_model::proof::{Moment, Testimony};
 
 use super::View;
@@ -21,6 +23,10 @@ pub struct Memory {
     /// Why the API server refused the latest write to a node, pod, attachment or Machine.
     pub(crate) refusal: Option<String>,
     drained: Option<Moment>,
+    /// The date of the open Fence's attestation.
+    attestation: Option<Timestamp>,
+    /// The date of an attestation after which the provider called the machine running.
+    pub(crate) refuted: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug)]
@@ -56,6 +62,7 @@ impl Memory {
                 self.latest_call = Some((uid.to_owned(), serial, now));
             }
         }
+        self.attestation = fence.and_then(|fence| Some(fence.spec.attestation.as_ref()?.at));
         let drained = view.deletion.as_ref().is_some_and(|deletion| deletion.drained);
         self.drained = drained.then(|| self.drained.unwrap_or(now));
     }
@@ -63,6 +70,9 @@ impl Memory {
     pub fn heard(&mut self, testimony: Testimony, disks: Option<Disks>, now: Moment) {
         if testimony.status().power.is_down() {
             self.last_down = Some(now);
+        }
+        if testimony.status().power == PowerState::Running {
+            self.refuted = self.attestation;
         }
         self.heard = Some(Heard { testimony, disks, at: now });
     }

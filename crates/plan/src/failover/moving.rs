@@ -34,11 +34,12 @@ impl<'a> Planner<'a> {
         self.wait(WaitReason::DisksAttached, detaching)
     }
 
-    /// The machine that an operator has recently vouched for.
+    /// The machine that an operator has recently vouched for, unless it was seen running since.
     pub(crate) fn attested(&self) -> Option<&'a MachineId> {
         let attestation = self.fence?.spec.attestation.as_ref()?;
         let is_recent = self.now.wall.duration_since(attestation.at).abs() < ATTESTATION_LIFETIME;
-        is_recent.then_some(&attestation.machine)
+        let is_refuted = self.memory.refuted == Some(attestation.at);
+        (is_recent && !is_refuted).then_some(&attestation.machine)
     }
 
     /// A proof, or `None` if the first witness does not give its part.

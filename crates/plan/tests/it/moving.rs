@@ -200,6 +200,27 @@ fn an_attestation_stands_in_for_the_provider_only() {
 }
 
 #[test]
+fn an_attestation_is_void_once_the_machine_was_seen_running() {
+    let error = || PowerState::unproven(DoubtReason::Unknown, "throttled", "");
+    let attest = |case: &mut Case| {
+        let (reason, by, at) = ("unplugged".into(), "ann".into(), case.now().wall);
+        case.fence().spec.attestation = Some(Attestation { machine: machine(), reason, by, at });
+    };
+    let mut case = Case::new(Mode::Recover, error());
+    case.run(30);
+    attest(&mut case);
+    for (power, reason) in
+        [(Running, WaitReason::MachineRunning), (error(), WaitReason::ProviderError)]
+    {
+        case.status.power = power;
+        assert_eq!(case.run(30), NOTHING);
+        assert_eq!(case.reason(), Some(reason));
+    }
+    attest(&mut case);
+    assert_eq!(case.run(30), MOVE);
+}
+
+#[test]
 fn another_controllers_out_of_service_is_used_and_left() {
     let mut case = Case::new(Mode::Recover, Off);
     let theirs = taint(OwnTaint::OutOfService.key(), "nodeshutdown");
