@@ -183,7 +183,9 @@ impl<'a> Planner<'a> {
 
     pub fn keep_tainted(&mut self) -> Stage {
         let is_ours = self.view.node.is_some() && !self.is_replaced();
-        if self.has_acted() && is_ours && !self.view.has(OwnTaint::Fenced) {
+        // A release that is still owed a start has swept the taint, which must not come back.
+        let is_wanted = self.told_to_let_go().is_none() || self.has_unresolved_call();
+        if self.has_acted() && is_ours && is_wanted && !self.view.has(OwnTaint::Fenced) {
             return self.act(Step::Taint);
         }
         Continue(())

@@ -1,6 +1,6 @@
 //! Nothing is left behind.
 
-use unmoor_api::fence::{Phase, WaitReason};
+use unmoor_api::fence::{Outcome, Phase, WaitReason};
 use unmoor_model::power::PowerState::{Off, Running};
 use unmoor_model::power::Restart;
 use unmoor_plan::failover::{Memory, Mode, OwnTaint, is_expired};
@@ -49,6 +49,19 @@ fn a_release_after_any_step_leaves_nothing_and_is_not_undone() {
         release(&mut case);
         case.run(400);
         assert_clean(&mut case, Phase::Released, deed);
+    }
+}
+
+#[test]
+fn a_released_node_is_tainted_again_only_while_a_call_could_land() {
+    for (outcome, is_tainted) in [(Outcome::Refused, false), (Outcome::Unresolved, true)] {
+        let mut case = stopped_after("PowerOff");
+        (case.fence().spec.release, case.outcome) = (true, outcome);
+        assert_eq!(case.run(2), ["Start"]);
+        case.node().taints.clear();
+        case.run(30);
+        assert_eq!(case.view.has(OwnTaint::Fenced), is_tainted, "{outcome:?}");
+        assert!(case.fence_status().stopped, "it still owes the start");
     }
 }
 
