@@ -8,10 +8,11 @@ use std::time::Duration;
 use anyhow::{Context, bail, ensure};
 use jiff::Timestamp;
 pub use release::{Leftover, Released, Scope, release};
+use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 use unmoor_api::convert::Kube;
-use unmoor_api::fence::{Attestation, Fence, FenceSpec, Phase, Request, WaitReason};
+use unmoor_api::fence::{Attestation, Fence, FenceSpec, Request, WaitReason};
 use unmoor_cluster::{Cluster, Collection, LEASE_DURATION, Patch};
 use unmoor_model::objects::Lease;
 use unmoor_model::power::MachineId;
@@ -160,12 +161,17 @@ pub async fn request_recovery(cluster: &Cluster, node: &str) -> anyhow::Result<O
         sleep(POLL).await;
         fence = cluster.get(&path).await?.context("the Fence was deleted")?;
     }
-    // A refused request must not stay behind, and let an observing guard act some other day.
-    if fence.is_open() && matches!(fence.status.phase, Phase::Waiting | Phase::Observed) {
-        let withdrawal = json!({"spec": {"request": null}});
-        cluster.patch::<Fence>(&path, Patch::Merge, &withdrawal).await?;
-    }
-    Ok(Some(fence))
+    let live = cluster.update(&path, &|live| withdraw(live, asked_at)).await?;
+    Ok(Some(live.map_or(Ok(fence), Fence::deserialize)?))
+}
+
+/// A refused request must not stay behind, and let an observing guard act some other day. One that
+/// it has begun to act on must stay, or it would let go in the middle of the move.
+fn withdraw(live: &Value, asked_at: Timestamp) -> Option<Value> {
+    let fence = Fence::deserialize(live).ok()?;
+    let is_ours = fence.spec.request.as_ref().is_some_and(|request| request.at == asked_at);
+    let is_refused = fence.is_open() && !fence.status.phase.has_acted();
+    (is_ours && is_refused).then(|| json!({"spec": {"request": null}}))
 }
 
 fn is_answer(fence: &Fence, asked_at: Timestamp) -> bool {
@@ -183,4 +189,27 @@ async fn open_fences(cluster: &Cluster) -> anyhow::Result<Vec<Fence>> {
     fences.retain(Fence::is_open);
     fences.sort_by_key(|fence| (fence.metadata.creation_timestamp, fence.metadata.name.clone()));
     Ok(fences)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_our_own_refused_request_is_withdrawn() {
+        let (ours, theirs) = ("2026-01-01T00:00:00.123456789Z", "2026-01-01T00:00:01Z");
+        for (phase, at, expected) in [
+            ("Waiting", ours, true),
+            ("Observed", ours, true),
+            ("Waiting", theirs, false),
+            ("Moving", ours, false),
+            ("Cancelled", ours, false),
+        ] {
+            let live = json!({
+                "kind": "Fence",
+                "spec": {"request": {"by": "ann", "at": at}}, "status": {"phase": phase},
+            });
+            assert_eq!(withdraw(&live, ours.parse().unwrap()).is_some(), expected, "{phase} {at}");
+        }
+    }
 }
