@@ -1,4 +1,4 @@
-//! The guard's power switch, its crashes, and machine deletion.
+//! The guard's power switch, its crashes, machine deletion, and the operator's commands.
 
 mod coexist;
 mod crash;
@@ -6,6 +6,7 @@ mod hung_node;
 mod machine_delete;
 mod machines;
 mod mass_outage;
+mod operator;
 mod planned_reboot;
 mod scale;
 mod uninstall;
@@ -32,6 +33,7 @@ pub const SCENARIOS: &[Scenario] = &[
     Scenario::new("guard-crash", |run| Box::pin(crash::run(run))),
     Scenario::new("mass-outage", |run| Box::pin(mass_outage::run(run))),
     Scenario::new("planned-reboot", |run| Box::pin(planned_reboot::run(run))),
+    Scenario::new("operator", |run| Box::pin(operator::run(run))),
     Scenario::new("coexist", |run| Box::pin(coexist::run(run))),
     Scenario {
         providers: &[Provider::Aws, Provider::Kubevirt],
