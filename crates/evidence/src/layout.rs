@@ -123,11 +123,6 @@ impl Layout {
             .iter_mut()
             .for_each(|device| name(&mut device.fact.node, &device.origin));
         facts.device_aliases.iter_mut().for_each(|alias| name(&mut alias.fact.node, &alias.origin));
-        if facts.symptoms.dropped > 0 {
-            let (dropped, limit) =
-                (facts.symptoms.dropped, unmoor_model::evidence::Symptoms::LIMIT);
-            facts.note("the logs", format!("hold more than {limit} different messages about volumes; {dropped} were left out"));
-        }
     }
 }
 

@@ -84,11 +84,7 @@ impl Visitor for Found {
         if let Some(report) = &mut self.progress {
             report(name);
         }
-        let mut decoded = encoding_rs_io::DecodeReaderBytesBuilder::new()
-            .utf8_passthru(true)
-            .strip_bom(true)
-            .build(content);
-        text::read(&mut decoded, Sink::new(name, &mut self.facts, &mut self.layout))
+        text::read(content, Sink::new(name, &mut self.facts, &mut self.layout))
     }
 
     fn damaged(&mut self, name: &str, why: &str) {

@@ -32,7 +32,6 @@ pub struct Said<'a> {
     pub line: u64,
     pub when: Option<When>,
     pub host: Option<&'a str>,
-    pub unit: Option<&'a str>,
     pub logged: bool,
 }
 
@@ -78,7 +77,6 @@ impl<'a> Sink<'a> {
                 .filter(|_| self.place == Place::NodeFolder)
                 .or(said.host)
                 .or(self.node.as_deref()),
-            unit: said.unit,
             logged: said.logged,
         };
         self.messages.line(&line, self.facts);
@@ -86,15 +84,7 @@ impl<'a> Sink<'a> {
 
     pub fn typed(&mut self, text: &str, number: u64) {
         let host = self.node.as_deref();
-        let line = Line {
-            text,
-            source: &self.source,
-            number,
-            when: None,
-            host,
-            unit: None,
-            logged: false,
-        };
+        let line = Line { text, source: &self.source, number, when: None, host, logged: false };
         self.messages.command(&line, self.facts);
     }
 

@@ -3,6 +3,7 @@
 pub mod describe;
 mod described;
 pub mod events;
+pub mod listings;
 mod rows;
 mod sections;
 pub mod table;

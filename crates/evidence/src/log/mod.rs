@@ -178,7 +178,6 @@ impl Joiner {
                 line: head.line,
                 when: head.when,
                 host: Some(self.host.as_str()).filter(|host| !host.is_empty()),
-                unit: Some(self.unit.as_str()).filter(|unit| !unit.is_empty()),
                 logged: head.wrapped || head.headed,
             }),
             _ => {}

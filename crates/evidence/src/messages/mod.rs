@@ -10,22 +10,20 @@ use std::sync::Arc;
 
 pub use catalogue::NEEDLES;
 use jiff::SignedDuration;
-pub use objects::object;
+pub(crate) use objects::object;
 use recognise::Reading;
 use unmoor_model::evidence::Sign::*;
 use unmoor_model::evidence::{Facts, History, Message, Names, Origin, Sighting, Signs, Step, When};
 
 /// A message with its framing taken off.
 #[derive(Clone, Copy, Debug)]
-pub struct Line<'a> {
+pub(crate) struct Line<'a> {
     pub text: &'a str,
     pub source: &'a Arc<str>,
     pub number: u64,
     pub when: Option<When>,
     /// The machine that logged it, or on which the command ran.
     pub host: Option<&'a str>,
-    /// The program that the journal names, or `kernel`.
-    pub unit: Option<&'a str>,
     /// It came from a log. Any other line may be prose.
     pub logged: bool,
 }
@@ -42,7 +40,7 @@ impl Line<'_> {
 /// Reads one source from top to bottom. It remembers the call or command in progress, because drivers
 /// and tools often name a volume on one line and the error on a later one.
 #[derive(Default)]
-pub struct Messages {
+pub(crate) struct Messages {
     call: Option<Call>,
     command: commands::Question,
 }
@@ -98,10 +96,9 @@ impl Messages {
 
     pub fn command(&mut self, line: &Line<'_>, facts: &mut Facts) {
         self.call = None;
-        let mut reading = Reading::of(line.text);
-        self.command = commands::question(line.text, reading.message.names.clone());
+        self.command = commands::question(line.text, Reading::of(line.text).message.names);
         for message in commands::effects(line.text, line.host) {
-            reading = Reading::of("");
+            let mut reading = Reading::of("");
             reading.message = message;
             record(reading, line.text, line.sighting(), line.sighting(), 1, facts);
         }

@@ -120,10 +120,7 @@ impl Objects<'_, '_> {
 }
 
 fn typed(kind: Kind, json: &[u8]) -> serde_json::Result<Object> {
-    match str::from_utf8(json) {
-        Ok(json) => kind.deserialize(&mut serde_json::Deserializer::from_str(json)),
-        Err(error) => Err(serde::de::Error::custom(error)),
-    }
+    kind.deserialize(&mut serde_json::Deserializer::from_slice(json))
 }
 
 impl Items for Objects<'_, '_> {
@@ -131,6 +128,7 @@ impl Items for Objects<'_, '_> {
         if !self.admits(&item) {
             return;
         }
+        // Text from a web page may have no-break spaces, which the slower way below mends.
         let is_plain = item.text.is_ascii();
         if let Some(Ok(object)) = Kind::of(item.api_version, item.kind)
             .filter(|_| is_plain)

@@ -1,6 +1,7 @@
 //! Reads a text file in blocks. Log lines without a needle, which are nearly all, are only counted.
 
 pub mod columns;
+mod joined;
 pub mod paste;
 mod router;
 pub mod shell;

@@ -10,10 +10,10 @@ pub enum Format {
     Zstd,
     Zip,
     Tar,
-    Text,
     /// May well hold evidence, but in a form that is not read. Holds the advice for the user.
     Unsupported(&'static str),
-    Binary,
+    /// Neither an archive nor compressed.
+    Plain,
 }
 
 impl Format {
@@ -28,19 +28,17 @@ impl Format {
             }
             [b'7', b'z', 0xbc, 0xaf, ..] => Self::Unsupported("7-Zip; unpack it first"),
             [b'R', b'a', b'r', b'!', 0x1a, ..] => Self::Unsupported("RAR; unpack it first"),
-            [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => Self::Text,
             _ if head.starts_with(b"LPKSHHRH") => {
                 Self::Unsupported("a binary journal; export it with journalctl --file")
             }
             _ if head.get(257..262) == Some(b"ustar") => Self::Tar,
-            _ if is_binary(head) => Self::Binary,
-            _ => Self::Text,
+            _ => Self::Plain,
         }
     }
 }
 
 /// NULs do not count: a power cut or a log rotation leaves runs of them in text files.
-fn is_binary(head: &[u8]) -> bool {
+pub fn is_binary(head: &[u8]) -> bool {
     let controls = head.iter().filter(|byte| matches!(byte, 1..=6 | 14..=26 | 28..=31)).count();
     controls > 4 + head.len() / 50
 }

@@ -8,6 +8,7 @@ use std::fs::File;
 use std::io::{self, BufReader, Read, Seek};
 use std::path::Path;
 
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use walkdir::WalkDir;
 
 use self::format::Format;
@@ -87,7 +88,7 @@ impl Walk<'_> {
         let (head, failure) = read_head(&mut counted);
         let mut content = head.as_slice().chain(counted);
         let outcome = match Format::of(&head) {
-            Format::Text => self.visitor.text(name, &mut content),
+            Format::Plain => self.plain(name, &mut content),
             Format::Gzip => Ok(self.stream(
                 name,
                 &mut flate2::read::MultiGzDecoder::new(content),
@@ -118,13 +119,23 @@ impl Walk<'_> {
                 self.visitor.skipped(name, &format!("it is {advice}"));
                 Ok(())
             }
-            Format::Binary => Ok(()),
         };
         self.meter.verdict().map_err(refusal(name))?;
         if let Some(error) = failure.or(outcome.err()) {
             self.visitor.damaged(name, &error.to_string());
         }
         Ok(())
+    }
+
+    /// Hands a file on as UTF-8, unless it is no text.
+    fn plain(&mut self, name: &str, content: &mut dyn Read) -> io::Result<()> {
+        let mut text =
+            DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(content);
+        let (head, failure) = read_head(&mut text);
+        if !format::is_binary(&head) {
+            self.visitor.text(name, &mut head.as_slice().chain(text))?;
+        }
+        failure.map_or(Ok(()), Err)
     }
 
     fn tar(

@@ -142,7 +142,7 @@ fn an_event_reads_alike_in_every_form() {
         assert_eq!(message.names.pod.as_deref(), Some("db-0"), "{text}");
         assert_eq!(
             (seen.count, seen.first.when, seen.last.when),
-            (7, Some(When::ago(minutes(20))), Some(When::ago(minutes(1)))),
+            (7, Some(When::FromNow(-minutes(20))), Some(When::FromNow(-minutes(1)))),
             "{text}"
         );
     }

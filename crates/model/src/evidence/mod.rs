@@ -123,43 +123,7 @@ pub struct Facts {
 }
 
 impl Facts {
-    /// Takes in what another reader found, so that files can be read side by side.
-    pub fn merge(&mut self, other: Self) {
-        append(&mut self.pods, other.pods);
-        append(&mut self.nodes, other.nodes);
-        append(&mut self.claims, other.claims);
-        append(&mut self.volumes, other.volumes);
-        append(&mut self.attachments, other.attachments);
-        append(&mut self.leases, other.leases);
-        append(&mut self.csi_nodes, other.csi_nodes);
-        append(&mut self.workloads, other.workloads);
-        append(&mut self.machines, other.machines);
-        append(&mut self.claim_users, other.claim_users);
-        append(&mut self.mount_tables, other.mount_tables);
-        append(&mut self.block_devices, other.block_devices);
-        append(&mut self.device_aliases, other.device_aliases);
-        append(&mut self.log_ends, other.log_ends);
-        append(&mut self.reports, other.reports);
-        append(&mut self.fences, other.fences);
-        append(&mut self.remediators, other.remediators);
-        append(&mut self.notes, other.notes);
-        self.listed.extend(other.listed);
-        self.symptoms.merge(other.symptoms);
-        self.clock.merge(&other.clock);
-        self.whole_cluster |= other.whole_cluster;
-        self.recognised |= other.recognised;
-    }
-
     pub fn note(&mut self, source: impl Into<String>, text: impl Into<String>) {
         self.notes.push(ReaderNote { source: source.into(), text: text.into() });
-    }
-}
-
-/// Moves the first list in whole, as a copy of 150,000 pods would double the memory.
-fn append<T>(list: &mut Vec<T>, mut more: Vec<T>) {
-    if list.is_empty() {
-        *list = more;
-    } else {
-        list.append(&mut more);
     }
 }

@@ -121,10 +121,6 @@ pub struct History {
 }
 
 impl History {
-    pub fn merge(&mut self, other: Self) {
-        self.extend(other.first, other.last, other.count, other.backoff_seconds);
-    }
-
     pub fn extend(&mut self, first: Sighting, last: Sighting, count: u64, backoff_seconds: u32) {
         if first.when.is_some() && (self.first.when.is_none() || first.when < self.first.when) {
             self.first = first;
@@ -161,7 +157,12 @@ impl Symptoms {
 
     pub fn record(&mut self, message: Message, history: History) {
         if let Some(known) = self.seen.get_mut(&message) {
-            return known.merge(history);
+            return known.extend(
+                history.first,
+                history.last,
+                history.count,
+                history.backoff_seconds,
+            );
         }
         let Names { volume, handle, pod, pod_uid, node, .. } = &message.names;
         let node = node.as_ref().filter(|_| volume.is_none() && handle.is_none() && pod.is_none());
@@ -181,23 +182,9 @@ impl Symptoms {
         self.seen.insert(Box::new(message), Box::new(history));
     }
 
-    pub fn merge(&mut self, mut other: Self) {
-        self.dropped += other.dropped;
-        if self.seen.is_empty() {
-            *self = Self { dropped: self.dropped, ..other };
-            return;
-        }
-        self.troubled.extend(other.troubled.drain());
-        other.seen.into_iter().for_each(|(message, history)| self.record(*message, *history));
-    }
-
     /// In no particular order.
     pub fn iter(&self) -> impl Iterator<Item = (&Message, &History)> {
         self.seen.iter().map(|(message, history)| (&**message, &**history))
-    }
-
-    pub fn len(&self) -> usize {
-        self.seen.len()
     }
 
     pub fn is_empty(&self) -> bool {

@@ -13,7 +13,7 @@ pub enum When {
     Uptime(SignedDuration),
     /// A day and time with no year, as syslog and klog have it. Build it with [`When::yearless`].
     Yearless(Timestamp),
-    /// An offset from the evidence's "now", negative for the past. Build it with [`When::ago`].
+    /// An offset from the evidence's "now", negative for the past. It comes from [`ago`].
     FromNow(SignedDuration),
     At(Timestamp),
 }
@@ -27,10 +27,6 @@ impl When {
     pub fn yearless(month: i8, day: i8, time: civil::Time) -> Option<Self> {
         let date = civil::Date::new(YEARLESS, month, day).ok()?;
         TimeZone::UTC.to_timestamp(date.to_datetime(time)).ok().map(Self::Yearless)
-    }
-
-    pub fn ago(age: SignedDuration) -> Self {
-        Self::FromNow(-age.abs())
     }
 }
 
@@ -68,13 +64,6 @@ impl Clock {
         }
     }
 
-    pub fn merge(&mut self, other: &Self) {
-        self.collected = self.collected.max(other.collected);
-        self.latest = self.latest.max(other.latest);
-        let yearless = other.latest_yearless.into_iter();
-        yearless.flatten().for_each(|time| self.saw(When::Yearless(time)));
-    }
-
     /// The latest time in the evidence. With no year anywhere, the year is arbitrary.
     pub fn now(&self) -> Timestamp {
         if let Some(collected) = self.collected {
@@ -92,11 +81,6 @@ impl Clock {
                 latest.or(yearless).unwrap_or(Timestamp::constant(946_684_800, 0))
             }
         }
-    }
-
-    /// Whether [`Clock::now`] is a real date.
-    pub fn has_date(&self) -> bool {
-        self.collected.or(self.latest).is_some()
     }
 
     /// Places a written time on the line that ends at `now`.
@@ -159,6 +143,6 @@ mod tests {
     #[test]
     fn an_age_survives_an_object_field() {
         let age = SignedDuration::from_mins(5);
-        assert_eq!(When::from(ago(age)), When::ago(age));
+        assert_eq!(When::from(ago(age)), When::FromNow(-age));
     }
 }

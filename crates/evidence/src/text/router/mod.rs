@@ -5,11 +5,12 @@ mod output;
 
 use unmoor_model::objects::ObjectRef;
 
-use super::paste;
 use super::shell::{self, Command};
+use super::{joined, paste};
 use crate::kubectl::describe::Description;
 use crate::kubectl::events;
-use crate::kubectl::table::{Listings, Table};
+use crate::kubectl::listings::Listings;
+use crate::kubectl::table::Table;
 use crate::layout::{self, Place};
 use crate::log::frame::Frame;
 use crate::log::{self, Joiner, stamp};
@@ -120,7 +121,7 @@ impl<'a> Router<'a> {
         let logged = stamp::starts_line(text.as_bytes());
         let mut start = 0;
         if !text.starts_with('{') && !matches!(self.within, Within::Description(_)) {
-            for joint in paste::joints(&line, logged) {
+            for joint in joined::joints(&line, logged) {
                 if !line[start..joint].trim().is_empty() {
                     self.piece(line[start..joint].trim(), number);
                 }

@@ -1,0 +1,91 @@
+//! Which objects a file's tables leave standing.
+
+use std::collections::HashMap;
+
+use unmoor_model::objects::Object;
+
+use super::rows;
+use super::table::{Key, Table, bare_row};
+use crate::sink::{Sink, meta_of};
+use crate::text::columns::Row;
+use crate::text::shell::Command;
+
+/// The rows of one file. A transcript shows the same objects as time passes, and the last word counts.
+#[derive(Default)]
+pub struct Listings {
+    rows: HashMap<Key, Vec<Listed>>,
+}
+
+struct Listed {
+    object: Object,
+    status: String,
+    line: u64,
+}
+
+impl Listings {
+    pub fn add(
+        &mut self,
+        kind: &'static str,
+        row: &Row,
+        line: u64,
+        namespace: &str,
+    ) -> Option<Key> {
+        let object = rows::object(kind, row, namespace)?;
+        let meta = meta_of(&object)?;
+        let key = (kind, meta.namespace.clone(), meta.name.clone());
+        let status = ["STATUS", "PHASE", "ATTACHED"].map(|heading| row.get(heading)).concat();
+        let earlier = self.rows.entry(key.clone()).or_default();
+        earlier.retain(|row| row.status == status || row.status.is_empty() || status.is_empty());
+        earlier.truncate(3);
+        earlier.push(Listed { object, status, line });
+        Some(key)
+    }
+
+    /// Returns whether the line was a row of the table.
+    pub fn add_to(&mut self, table: &mut Table, text: &str, line: u64, namespace: &str) -> bool {
+        let row = table.row(text).or_else(|| {
+            bare_row(text.trim_start()).filter(|(kind, _)| *kind == table.kind).map(|(_, row)| row)
+        });
+        let Some(row) = row else { return false };
+        let (is_row, key) =
+            (super::is_name(row.get("NAME")), self.add(table.kind, &row, line, namespace));
+        let added = key.is_some();
+        table.complete &= added || !is_row;
+        table.names.extend(key);
+        added || is_row
+    }
+
+    /// Forgets the objects that a complete listing no longer has.
+    pub fn end(&mut self, table: &Table, sink: &mut Sink) {
+        if !table.complete || table.names.is_empty() {
+            return;
+        }
+        self.rows.retain(|key, _| {
+            let in_scope =
+                key.1.is_empty() || table.scope.as_ref().is_none_or(|scope| *scope == key.1);
+            key.0 != table.kind || !in_scope || table.names.contains(key)
+        });
+        sink.listed(table.kind, table.scope.as_deref());
+    }
+
+    /// Forgets what a command asked for and did not find.
+    pub fn forget(&mut self, command: &Command) {
+        self.rows.retain(|(kind, namespace, name), _| {
+            let in_scope =
+                command.all_namespaces || namespace.is_empty() || *namespace == command.namespace;
+            let asked_for = command.lists_all(kind)
+                || command.verb == "get" && command.subject() == Some(name.as_str());
+            !(*kind == command.kind && in_scope && asked_for)
+        });
+    }
+
+    pub fn finish(self, sink: &mut Sink) {
+        let mut rows: Vec<_> = self
+            .rows
+            .into_iter()
+            .flat_map(|(key, rows)| rows.into_iter().map(move |row| (key.clone(), row)))
+            .collect();
+        rows.sort_by(|(a_key, a), (b_key, b)| (a.line, a_key).cmp(&(b.line, b_key)));
+        rows.into_iter().for_each(|(_, row)| sink.object(row.object, row.line));
+    }
+}
