@@ -8,7 +8,7 @@ use unmoor_model::kubelet::handle_hash;
 
 use crate::cases::{Case, insert};
 use crate::remedy::Blanks;
-use crate::world::{Place, PodId, World};
+use crate::world::{Place, PodId, World, is_diskless};
 use crate::{Block, Branch, Fault, Page, tree};
 
 /// More lines of evidence than this add nothing.
@@ -161,7 +161,7 @@ fn follow_down<'w>(case: &mut Case<'w>, world: &World<'w>) {
             case.claims.extend(claims);
             let mounted = world
                 .about_pod(id)
-                .filter(|clue| !world.is_diskless(clue.path()))
+                .filter(|clue| !is_diskless(clue.path()))
                 .map(|clue| clue.volume);
             mounted.for_each(|volume| insert(&mut case.volumes, volume));
         } else if let ([claim], [volume]) =

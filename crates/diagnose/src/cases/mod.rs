@@ -52,6 +52,10 @@ pub fn by_node<'w>(clue: &Clue<'w>) -> &'w str {
     first_known([clue.node, text(&clue.names.machine), clue.pod.uid, clue.pod.name, clue.volume])
 }
 
+pub fn by_pod_name<'w>(clue: &Clue<'w>) -> &'w str {
+    first_known([clue.pod.name, clue.pod.uid, by_volume(clue)])
+}
+
 /// How messages of one kind become cases.
 #[derive(Clone, Copy)]
 pub struct Rule {
@@ -59,6 +63,18 @@ pub struct Rule {
     pub patience: Patience,
     pub anchor: for<'w> fn(&Clue<'w>) -> &'w str,
     pub cause: &'static str,
+}
+
+impl Rule {
+    /// A case for each volume, at first sight.
+    pub fn at_once(fault: Fault, cause: &'static str) -> Self {
+        Self { fault, patience: Patience::None, anchor: by_volume, cause }
+    }
+
+    /// A case for each volume, once retries have not cured it.
+    pub fn on_repeat(fault: Fault, cause: &'static str) -> Self {
+        Self { patience: Patience::Retries, ..Self::at_once(fault, cause) }
+    }
 }
 
 pub struct Cases<'a, 'w> {

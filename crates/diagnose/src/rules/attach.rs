@@ -3,17 +3,12 @@
 use unmoor_model::evidence::Sign::*;
 use unmoor_model::evidence::Step;
 
-use super::mount::by_pod;
-use crate::Fault::{self, *};
-use crate::cases::{Cases, Rule, by_node, by_volume};
+use crate::Fault::*;
+use crate::cases::{Cases, Rule, by_node, by_pod_name};
 use crate::world::{Clue, Patience, agree};
 
 const PHANTOM: &str =
     "Kubernetes records {volume} as attached to {node}, but the disk is not there.";
-
-fn on_repeat(fault: Fault, cause: &'static str) -> Rule {
-    Rule { fault, patience: Patience::Retries, anchor: by_volume, cause }
-}
 
 pub fn run(cases: &mut Cases<'_, '_>) {
     let world = cases.world;
@@ -24,8 +19,8 @@ pub fn run(cases: &mut Cases<'_, '_>) {
     let (named, bare): (Vec<_>, Vec<_>) =
         gone.partition(|clue| !clue.volume.is_empty() || clue.names.attachment.is_some());
     let is_unnamed = named.is_empty();
-    cases.judge(Rule { patience: Patience::None, ..on_repeat(DetachTargetGone, cause) }, named);
-    cases.judge(on_repeat(DetachTargetGone, cause), bare.into_iter().filter(|_| is_unnamed));
+    cases.judge(Rule::at_once(DetachTargetGone, cause), named);
+    cases.judge(Rule::on_repeat(DetachTargetGone, cause), bare.into_iter().filter(|_| is_unnamed));
 
     // The holder is no stranger if Kubernetes has the volume on a node that is dead or gone.
     let held =
@@ -37,7 +32,7 @@ pub fn run(cases: &mut Cases<'_, '_>) {
     let cause =
         "the storage will not give {volume} to {node}, because it has it in use elsewhere{detail}.";
     cases.judge_with(
-        on_repeat(BackendHoldsVolume, cause),
+        Rule::on_repeat(BackendHoldsVolume, cause),
         world.with(BackendInUse).filter(|clue| !is_known(clue)),
         |case, clue| {
             let watchers = world.with(Watcher).take(1).filter(|_| world.with(Watcher).count() == 1);
@@ -54,9 +49,9 @@ pub fn run(cases: &mut Cases<'_, '_>) {
         world.with(NoFreeSlot).partition(|clue| clue.at(&[Step::Schedule]));
     let cause =
         "{node} has as many disks as it can take, so {volume} cannot be attached for {pod}.";
-    cases.judge(Rule { anchor: by_node, ..on_repeat(Fault::AttachLimit, cause) }, refused);
+    cases.judge(Rule { anchor: by_node, ..Rule::on_repeat(AttachLimit, cause) }, refused);
     let cause = "{pod} cannot be scheduled, because each node that could run it has as many disks as it can take.";
-    cases.judge(Rule { anchor: by_pod, ..on_repeat(Fault::AttachLimit, cause) }, unplaced);
+    cases.judge(Rule { anchor: by_pod_name, ..Rule::on_repeat(AttachLimit, cause) }, unplaced);
 }
 
 fn phantoms(cases: &mut Cases<'_, '_>) {
@@ -70,7 +65,7 @@ fn phantoms(cases: &mut Cases<'_, '_>) {
         here.peek().is_none() || here.any(|it| it.attached)
     };
     cases.judge(
-        on_repeat(PhantomAttachment, PHANTOM),
+        Rule::on_repeat(PhantomAttachment, PHANTOM),
         world.with(DeviceNotFound).filter(is_recorded),
     );
     for answer in world.with(DiskAvailable) {

@@ -6,7 +6,7 @@ use unmoor_model::evidence::Step;
 
 use crate::Fault::*;
 use crate::cases::{Cases, Rule, brief, by_volume, insert, place};
-use crate::world::{Clue, Patience, Place, World, agree, text};
+use crate::world::{Clue, Place, World, agree, text};
 
 /// Older mount-utils check and mount a new disk just before they format it.
 const SAME_CALL: SignedDuration = SignedDuration::from_secs(30);
@@ -21,10 +21,7 @@ pub fn run(cases: &mut Cases<'_, '_>) {
         .with(FolderNotEmpty)
         .filter(|clue| clue.step.is_some() && !clue.has(OrphanedPod));
     let cause = "the mount point of {volume} on {node} still holds files after its unmount: they were written to the node's own disk.";
-    cases.judge(
-        Rule { fault: RootDiskWrite, patience: Patience::Retries, anchor: by_volume, cause },
-        strays,
-    );
+    cases.judge(Rule::on_repeat(RootDiskWrite, cause), strays);
     lost_disks(cases);
 }
 
@@ -142,10 +139,10 @@ fn recursive_deletes(cases: &mut Cases<'_, '_>) {
     }
     for command in world.with(RecursiveDelete) {
         let folder = command.path().trim_end_matches(['*', '/']);
-        let survivors = world.mounts.iter().filter(|mount| {
-            matches!(mount.place, Place::Publish | Place::Stage)
-                && mount.row.target.starts_with(folder)
-        });
+        let survivors = world
+            .mounts
+            .iter()
+            .filter(|mount| mount.is_volume() && mount.row.target.starts_with(folder));
         let ran = &command.history.last.origin;
         for mount in survivors.filter(|mount| {
             agree(mount.node, command.node)
@@ -168,15 +165,10 @@ fn lost_disks(cases: &mut Cases<'_, '_>) {
     let deleting = world.objects.machines.iter().find(|machine| machine.meta.deleted.is_some());
     let rule = if deletions.is_empty() && deleting.is_none() {
         let cause = "the storage no longer has the disk of {volume}, which is what deleting a machine with its disks attached leaves behind.";
-        Rule {
-            fault: MachineDeletedWithDisks,
-            patience: Patience::Retries,
-            anchor: by_volume,
-            cause,
-        }
+        Rule::on_repeat(MachineDeletedWithDisks, cause)
     } else {
         let cause = "the disk of {volume} is gone from the storage since a machine was deleted: it was still attached, and went with it.";
-        Rule { fault: MachineDeletedWithDisks, patience: Patience::None, anchor: by_volume, cause }
+        Rule::at_once(MachineDeletedWithDisks, cause)
     };
     cases.judge_with(rule, lost(), |case, clue| {
         // The last one before the disk was missed.

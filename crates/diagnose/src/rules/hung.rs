@@ -3,7 +3,6 @@
 use super::kernel::{add_victim, join};
 use crate::Fault::*;
 use crate::NoteKind;
-use crate::cases::by_volume;
 use crate::cases::{Cases, Rule, by_node};
 use crate::world::{Clue, Patience, agree};
 use unmoor_model::evidence::Sign::*;
@@ -41,7 +40,7 @@ pub fn run(cases: &mut Cases<'_, '_>) {
             && !explained.contains(clue.volume)
     });
     cases.judge(
-        Rule { fault: HungCall, patience: Patience::Retries, anchor: by_volume, cause: HUNG },
+        Rule::on_repeat(HungCall, HUNG),
         hung.filter(|clue| clue.step.is_some() || clue.history.count > 1 || clue.first.is_none()),
     );
     hung_tasks(cases);

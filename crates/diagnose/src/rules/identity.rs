@@ -8,8 +8,8 @@ use unmoor_model::kubelet::handle_hash;
 
 use super::writers::is_share;
 use crate::Fault::*;
-use crate::cases::{Cases, Rule, by_volume};
-use crate::world::{Mount, Patience, Place, PodId, World, agree, is_whole_data_disk, kernel_name};
+use crate::cases::{Cases, Rule};
+use crate::world::{Mount, Place, PodId, World, agree, is_whole_data_disk, kernel_name};
 
 pub const ON_ROOT: &str = "{pod} writes to the node's own disk, not to {volume}: an unmounted folder was bound in its place.";
 pub const SHARED_DEVICE: &str = "{device} is mounted as more than one volume ({volume}), so at least one pod has another's data.";
@@ -31,10 +31,7 @@ pub fn run(cases: &mut Cases<'_, '_>) {
     root_disk_inside_pods(cases);
     serials(cases);
     let refused = "{device} should be {volume}, but the driver found another disk's serial on it.";
-    cases.judge(
-        Rule { fault: WrongDevice, patience: Patience::Retries, anchor: by_volume, cause: refused },
-        world.with(WrongSerial),
-    );
+    cases.judge(Rule::on_repeat(WrongDevice, refused), world.with(WrongSerial));
 }
 
 fn same_device(a: &MountRow, b: &MountRow) -> bool {
@@ -152,10 +149,8 @@ fn shared_devices<'w>(cases: &mut Cases<'_, 'w>, table: &[Mount<'w>]) {
                     |root| root == "/",
                 )
             };
-        let whole: Vec<_> = mounts
-            .iter()
-            .filter(|mount| matches!(mount.place, Place::Publish | Place::Stage) && is_whole(mount))
-            .collect();
+        let whole: Vec<_> =
+            mounts.iter().filter(|mount| mount.is_volume() && is_whole(mount)).collect();
         // A volume known only by a hash may be any of those that are known by name.
         let (named, hashed): (BTreeSet<&str>, BTreeSet<&str>) = whole
             .iter()
@@ -218,9 +213,7 @@ fn serials(cases: &mut Cases<'_, '_>) {
     if names.is_empty() {
         return;
     }
-    for mount in
-        world.mounts.iter().filter(|mount| matches!(mount.place, Place::Publish | Place::Stage))
-    {
+    for mount in world.mounts.iter().filter(|mount| mount.is_volume()) {
         let Some(disk) = mount.disk().filter(|disk| is_whole_data_disk(disk)) else { continue };
         let handle = world.aliases.disk(mount.volume).handle;
         let here = || names.iter().filter(|(node, ..)| on(node, mount.node));

@@ -33,7 +33,7 @@ fn mounts_of<'a, 'w>(
 /// The volume on a device: `Some("")` for a disk that looks like one, and `None` for the node's own.
 fn volume_on<'w>(world: &World<'w>, node: &str, device: &str) -> Option<&'w str> {
     if let Some(mount) = mounts_of(world, node, device)
-        .filter(|mount| matches!(mount.place, Place::Publish | Place::Stage))
+        .filter(|mount| mount.is_volume())
         .min_by_key(|mount| mount.place != Place::Publish)
     {
         return Some(mount.volume);
@@ -140,9 +140,7 @@ pub fn run<'a, 'w>(cases: &mut Cases<'a, 'w>) {
 }
 
 fn add_mounts<'w>(case: &mut Case<'w>, world: &World<'w>, error: &Clue<'w>) {
-    for mount in mounts_of(world, error.node, error.device())
-        .filter(|mount| matches!(mount.place, Place::Publish | Place::Stage))
-    {
+    for mount in mounts_of(world, error.node, error.device()).filter(|mount| mount.is_volume()) {
         case.mount(mount);
     }
 }
@@ -165,9 +163,7 @@ pub fn add_victim<'w>(case: &mut Case<'w>, world: &World<'w>, error: &Clue<'w>) 
 /// A volume's mount whose device is missing from a full list of its node's disks.
 fn vanished_devices(cases: &mut Cases<'_, '_>) {
     let world = cases.world;
-    for mount in
-        world.mounts.iter().filter(|mount| matches!(mount.place, Place::Publish | Place::Stage))
-    {
+    for mount in world.mounts.iter().filter(|mount| mount.is_volume()) {
         let Some(disk) = mount
             .disk()
             .filter(|disk| is_whole_data_disk(disk) && mount.row.source.matches('/').count() == 2)

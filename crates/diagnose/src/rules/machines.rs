@@ -1,6 +1,6 @@
 //! Machines whose deletion waits for their volumes.
 
-use super::mount::how_long;
+use super::deletion::how_long;
 use super::nodes::Load;
 use crate::Fault::*;
 use crate::cases::{Cases, Rule, first_known, insert};

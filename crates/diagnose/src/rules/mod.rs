@@ -4,6 +4,7 @@
 mod agent;
 mod attach;
 mod data_loss;
+mod deletion;
 mod hung;
 mod identity;
 mod kernel;
@@ -27,6 +28,7 @@ pub fn run<'a, 'w>(world: &'a World<'w>) -> Cases<'a, 'w> {
     data_loss::run(&mut cases);
     teardown::run(&mut cases);
     mount::run(&mut cases);
+    deletion::run(&mut cases);
     nodes::run(&mut cases);
     attach::run(&mut cases);
     multi_attach::rivals_in_objects(&mut cases);

@@ -1,16 +1,14 @@
-//! What keeps an attached volume from being mounted, a pod from being placed, or an object from going.
+//! What keeps an attached volume from being mounted, or its pod from being placed.
 
 use jiff::SignedDuration;
 use unmoor_model::evidence::Sign::*;
 use unmoor_model::evidence::{BlockDevice, Seen, Step};
-use unmoor_model::objects::Meta;
 
 use super::identity::carries;
 use crate::Fault::*;
 use crate::NoteKind;
-use crate::cases::{Cases, Rule, brief, by_volume, first_known, insert};
-use crate::remedy::list;
-use crate::world::{Clue, Patience, World, kernel_name};
+use crate::cases::{Cases, Rule, by_pod_name, by_volume};
+use crate::world::{Clue, Patience, World, is_diskless, kernel_name};
 
 pub const CLONED: &str = "the filesystem of {volume} has the same UUID as one that is mounted on {node}, as a clone or a restored snapshot does.";
 pub const CLAIMED: &str =
@@ -18,11 +16,7 @@ pub const CLAIMED: &str =
 
 pub fn run(cases: &mut Cases<'_, '_>) {
     let world = cases.world;
-    let of_a_volume = |clue: &&Clue<'_>| {
-        clue.step.is_some() || !clue.volume.is_empty() || clue.device().starts_with('/')
-    };
-    let refuses =
-        |cause| Rule { fault: FsRefusesMount, patience: Patience::None, anchor: by_volume, cause };
+    let refuses = |cause| Rule::at_once(FsRefusesMount, cause);
 
     cases.judge(refuses(CLONED), world.with(DuplicateUuid).filter(of_a_volume));
     cases.judge(
@@ -40,15 +34,14 @@ pub fn run(cases: &mut Cases<'_, '_>) {
     let cause =
         "{pod} cannot be scheduled, because no node that could run it can reach its volume.";
     cases.judge(
-        Rule { fault: TopologyConflict, patience: Patience::Retries, anchor: by_pod, cause },
+        Rule { fault: TopologyConflict, patience: Patience::Retries, anchor: by_pod_name, cause },
         conflicts,
     );
-
-    finalizers(cases);
 }
 
-pub fn by_pod<'w>(clue: &Clue<'w>) -> &'w str {
-    first_known([clue.pod.name, clue.pod.uid, by_volume(clue)])
+/// False for the kernel's messages, which have rules of their own.
+fn of_a_volume(clue: &&Clue<'_>) -> bool {
+    clue.step.is_some() || !clue.volume.is_empty() || clue.device().starts_with('/')
 }
 
 /// The volume on a disk that lsblk lists, by its serial or by another name for it.
@@ -91,13 +84,10 @@ fn claimed_devices<'w>(cases: &mut Cases<'_, 'w>) {
         kernel_name(clue.device()) == disk.name
             || volume_of_disk(world, disk).map_or(maps.len() == 1, |volume| volume == clue.volume)
     };
-    let refused = world.with(DeviceInUse).filter(|clue| {
-        clue.step.is_some() || !clue.volume.is_empty() || clue.device().starts_with('/')
-    });
+    let refused = world.with(DeviceInUse).filter(of_a_volume);
     let (shown, unshown): (Vec<_>, Vec<_>) =
         refused.partition(|clue| maps.iter().any(|(_, disk)| is_on(clue, disk)));
-    let rule =
-        Rule { fault: DeviceClaimed, patience: Patience::None, anchor: by_volume, cause: CLAIMED };
+    let rule = Rule::at_once(DeviceClaimed, CLAIMED);
     cases.judge_with(rule, shown, |case, clue| {
         for (map, disk) in maps.iter().filter(|(_, disk)| is_on(clue, disk)) {
             case.detail(format!(" as {}", map.name))
@@ -143,7 +133,7 @@ fn ownership_walks<'w>(cases: &mut Cases<'_, 'w>) {
                 .any(|clue| clue.has(DeadlineExceeded) && clue.outlasts(walk))
     };
     let (long, unknown): (Vec<_>, Vec<_>) =
-        world.with(OwnershipWalk).filter(|clue| !world.is_diskless(clue.path())).partition(goes_on);
+        world.with(OwnershipWalk).filter(|clue| !is_diskless(clue.path())).partition(goes_on);
     let cause = "{pod} waits while the owner or label of every file on {volume} is changed.";
     let rule =
         Rule { fault: SlowOwnershipWalk, patience: Patience::Minutes, anchor: by_volume, cause };
@@ -165,77 +155,4 @@ fn ownership_walks<'w>(cases: &mut Cases<'_, 'w>) {
             walk,
         );
     }
-}
-
-/// Whether an object has been deleting for too long. A table does not say since when, so in a
-/// paste, which someone made because it stays, it counts if the object itself is old enough.
-pub fn is_overdue(world: &World<'_>, meta: &Meta) -> bool {
-    match world.deleting_for(meta) {
-        Some(age) => age >= world.stuck_after || world.stuck_after.is_zero(),
-        None => {
-            meta.deleted.is_some()
-                && (world.stuck_after.is_zero()
-                    || world.facts.clock.collected.is_none() && world.is_old(meta.created))
-        }
-    }
-}
-
-pub fn how_long(world: &World<'_>, meta: &Meta) -> String {
-    world
-        .deleting_for(meta)
-        .filter(|age| age.is_positive())
-        .map(|age| format!(" for {}", brief(age)))
-        .unwrap_or_default()
-}
-
-fn finalizers(cases: &mut Cases<'_, '_>) {
-    let world = cases.world;
-    let held_by = |meta: &Meta| list("finalizer", &meta.finalizers, "a finalizer");
-    for claim in world.objects.claims.iter().filter(|claim| is_overdue(world, &claim.meta)) {
-        let id = (claim.fact.meta.namespace.as_str(), claim.fact.meta.name.as_str());
-        let users = world.users_of_claim(id);
-        let used = if users.is_empty() {
-            String::new()
-        } else {
-            format!(" for {}", list("pod", users, ""))
-        };
-        let long = how_long(world, &claim.meta);
-        let case =
-            cases.open(DeleteBlocked, world.volume_of(id).unwrap_or(id.1), "claim {detail}.");
-        case.detail(format!(
-            "{} has been deleting{long}, held by {}{used}",
-            id.1,
-            held_by(&claim.meta)
-        ));
-        case.cite(&claim.origin, format!("claim {} is Terminating{long}", id.1)).claims.insert(id);
-        for pod in users.iter().filter_map(|pod| world.pod(*pod)) {
-            case.pod_object(pod, world);
-        }
-    }
-    let undated = world
-        .objects
-        .claims
-        .iter()
-        .map(|claim| &claim.meta)
-        .chain(world.objects.volumes.iter().map(|volume| &volume.meta));
-    for meta in undated.filter(|meta| {
-        meta.deleted.is_some() && world.facts.clock.collected.is_none() && !is_overdue(world, meta)
-    }) {
-        cases.note(NoteKind::Brief, format!("{} is being deleted, but the evidence does not show that it has been for long. `--now` sets the time.", meta.name));
-    }
-    for volume in world.objects.volumes.iter().filter(|volume| is_overdue(world, &volume.meta)) {
-        let (name, long) = (&volume.fact.meta.name, how_long(world, &volume.meta));
-        let case = cases.open(DeleteBlocked, name, "{volume} has been deleting{detail}.");
-        case.detail(format!("{long}, held by {}", held_by(&volume.meta)))
-            .volume(name)
-            .cite(&volume.origin, format!("volume {name} is Terminating{long}"));
-        for attachment in world.attachments(name) {
-            insert(&mut case.attachments, &attachment.fact.meta.name);
-        }
-    }
-    let cause = "{volume} cannot be deleted, because it is still attached to {node}.";
-    cases.judge(
-        Rule { fault: DeleteBlocked, patience: Patience::Time, anchor: by_volume, cause },
-        world.with(StillAttached),
-    );
 }

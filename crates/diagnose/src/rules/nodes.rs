@@ -91,7 +91,7 @@ pub fn is_dead(world: &World<'_>, name: &str) -> bool {
     }
 }
 
-pub fn waits_for<'a, 'w>(
+fn waits_for<'a, 'w>(
     world: &'a World<'w>,
     volume: &str,
 ) -> impl Iterator<Item = &'a Clue<'w>> + use<'a, 'w> {
@@ -161,9 +161,8 @@ fn dead<'w>(cases: &mut Cases<'_, 'w>, name: &'w str, load: &Load<'w>) {
         None => world
             .with(NodeNotReady)
             .filter(|clue| clue.node == name)
-            .fold(case, |case, clue| case.quote(clue)),
+            .fold(&mut *case, |case, clue| case.quote(clue)),
     };
-    let case = cases.open(DeadNodeHoldsVolume, name, DEAD);
     for pod in pods {
         case.pod_object(pod, world).claims.extend(
             world.claims_of(&pod.fact).map(|claim| (pod.fact.meta.namespace.as_str(), claim)),

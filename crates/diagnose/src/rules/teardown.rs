@@ -9,7 +9,7 @@ use unmoor_model::objects::Pod;
 use crate::Fault::{self, *};
 use crate::cases::{Cases, Rule, by_node, by_volume, first_known, insert};
 use crate::remedy::list;
-use crate::world::{Clue, Mount, Patience, Place, PodId, World, text};
+use crate::world::{Clue, Mount, Patience, Place, PodId, World, is_diskless, text};
 
 pub const STATE_LOST: &str = "the kubelet's record (vol_data.json) of {volume} is missing or damaged, so it cannot unmount it for {pod}.";
 pub const DEAD: &str =
@@ -22,30 +22,22 @@ pub const FOREIGN: &str = "{volume} cannot be unmounted on {node}, because somet
 pub const SUB_PATH: &str = "the kubelet cannot remove the subPath mounts of {volume} for {pod}, and unmounts nothing until it has.";
 pub const ABSENT: &str = "{driver} is not registered with the kubelet on {node}, so {volume} can be neither mounted nor unmounted there.";
 
-fn at_once(fault: Fault, cause: &'static str) -> Rule {
-    Rule { fault, patience: Patience::None, anchor: by_volume, cause }
-}
-
-fn on_repeat(fault: Fault, cause: &'static str) -> Rule {
-    Rule { patience: Patience::Retries, ..at_once(fault, cause) }
-}
-
 pub fn run(cases: &mut Cases<'_, '_>) {
     let world = cases.world;
     let tears_down =
         |clue: &&Clue<'_>| clue.step.is_some_and(Step::is_teardown) || clue.first.is_none();
     cases.judge(
-        at_once(KubeletStateLost, STATE_LOST),
+        Rule::at_once(KubeletStateLost, STATE_LOST),
         world.with(VolumeRecordLost).filter(tears_down),
     );
     cases.judge(
-        on_repeat(KubeletStateLost, STATE_LOST),
+        Rule::on_repeat(KubeletStateLost, STATE_LOST),
         world.with(VolumeRecordLost).filter(|clue| !tears_down(clue)),
     );
 
     let dead = world.with_any(&[NotConnected, StaleHandle, PathIoError]);
     cases.judge(
-        at_once(DeadMount, DEAD),
+        Rule::at_once(DeadMount, DEAD),
         dead.into_iter().filter(|clue| !clue.at(&[Step::Attach, Step::Detach])),
     );
     let lost = "the storage no longer has {volume}, which {pod} still has mounted on {node}.";
@@ -54,17 +46,20 @@ pub fn run(cases: &mut Cases<'_, '_>) {
     };
     let unknown_to_storage =
         world.with(DiskNotFound).filter(|clue| clue.at(&[Step::Inspect])).filter(still_runs);
-    cases.judge(Rule { patience: Patience::Time, ..at_once(DeadMount, lost) }, unknown_to_storage);
+    cases.judge(
+        Rule { patience: Patience::Time, ..Rule::at_once(DeadMount, lost) },
+        unknown_to_storage,
+    );
 
-    cases.judge(at_once(UnpublishNotIdempotent, NOT_IDEMPOTENT), world.with(NotMounted));
+    cases.judge(Rule::at_once(UnpublishNotIdempotent, NOT_IDEMPOTENT), world.with(NotMounted));
 
     let sub_paths = || world.with(SubPathCleanup);
     cases.judge(
-        at_once(SubpathTeardown, SUB_PATH),
+        Rule::at_once(SubpathTeardown, SUB_PATH),
         sub_paths().filter(|clue| !clue.signs.any(&[UnmountBusy, MountRemains])),
     );
     cases.judge(
-        on_repeat(SubpathTeardown, SUB_PATH),
+        Rule::on_repeat(SubpathTeardown, SUB_PATH),
         sub_paths().filter(|clue| clue.signs.any(&[UnmountBusy, MountRemains])),
     );
 
@@ -76,19 +71,19 @@ pub fn run(cases: &mut Cases<'_, '_>) {
         .into_iter()
         .filter(|clue| !clue.signs.any(&[SubPathCleanup, OrphanedPod]));
     let (held, layered): (Vec<_>, Vec<_>) =
-        busy.partition(|clue| clue.has(UnmountBusy) || world.is_diskless(clue.path()));
-    cases.judge(on_repeat(ForeignMountRef, FOREIGN), held);
-    cases.judge(on_repeat(StackedMount, STACKED), layered);
+        busy.partition(|clue| clue.has(UnmountBusy) || is_diskless(clue.path()));
+    cases.judge(Rule::on_repeat(ForeignMountRef, FOREIGN), held);
+    cases.judge(Rule::on_repeat(StackedMount, STACKED), layered);
 
     // The kubelet looks every two seconds, and one look may catch an ordinary teardown.
     let (settled, once): (Vec<_>, Vec<_>) = world
         .with(OrphanedPod)
         .partition(|clue| clue.history.count > 1 || clue.has(FolderNotEmpty));
-    cases.judge(Rule { anchor: by_node, ..at_once(OrphanPodDir, ORPHAN) }, settled);
-    cases.judge(Rule { anchor: by_node, ..on_repeat(OrphanPodDir, ORPHAN) }, once);
+    cases.judge(Rule { anchor: by_node, ..Rule::at_once(OrphanPodDir, ORPHAN) }, settled);
+    cases.judge(Rule { anchor: by_node, ..Rule::on_repeat(OrphanPodDir, ORPHAN) }, once);
 
     cases.judge(
-        Rule { anchor: by_plugin, ..on_repeat(DriverAbsent, ABSENT) },
+        Rule { anchor: by_plugin, ..Rule::on_repeat(DriverAbsent, ABSENT) },
         world.with(DriverMissing),
     );
     unregistered_in_objects(cases);
@@ -134,7 +129,7 @@ fn other_references(cases: &mut Cases<'_, '_>) {
                 || references
                     .any(|(found, pod)| found == fault && (fault == ForeignMountRef || !lives(pod)))
         });
-        cases.judge_with(at_once(fault, cause), pinned, |case, clue| {
+        cases.judge_with(Rule::at_once(fault, cause), pinned, |case, clue| {
             case.paths.remove(clue.path());
             let own: Vec<_> = clue
                 .holders()
@@ -165,9 +160,7 @@ fn other_references(cases: &mut Cases<'_, '_>) {
 fn stacked_in_tables(cases: &mut Cases<'_, '_>) {
     let world = cases.world;
     let mut layers: BTreeMap<(usize, &str), Vec<&Mount<'_>>> = BTreeMap::new();
-    for mount in
-        world.mounts.iter().filter(|mount| matches!(mount.place, Place::Publish | Place::Stage))
-    {
+    for mount in world.mounts.iter().filter(|mount| mount.is_volume()) {
         layers.entry((mount.table, &mount.row.target)).or_default().push(mount);
     }
     for (&(table, target), mounts) in layers.iter().filter(|(_, mounts)| mounts.len() > 1) {

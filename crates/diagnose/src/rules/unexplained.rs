@@ -7,7 +7,7 @@ use unmoor_model::evidence::{Seen, Signs, Step};
 use unmoor_model::objects::Pod;
 use unmoor_plan::repair::PodIsEmpty;
 
-use super::mount::{how_long, is_overdue};
+use super::deletion::{how_long, is_overdue};
 use super::nodes::is_dead;
 use crate::Fault::*;
 use crate::NoteKind;
@@ -23,7 +23,7 @@ pub fn run(cases: &mut Cases<'_, '_>) {
     other_failures(cases);
 }
 
-fn by_pod<'w>(clue: &Clue<'w>) -> &'w str {
+fn by_pod_uid<'w>(clue: &Clue<'w>) -> &'w str {
     first_known([clue.pod.uid, clue.pod.name, by_volume(clue)])
 }
 
@@ -137,7 +137,7 @@ fn failed_teardowns(cases: &mut Cases<'_, '_>) {
     let cause =
         "the kubelet on {node} keeps failing to unmount {volume}, with an error of no known kind.";
     cases.judge(
-        Rule { fault: TeardownUnexplained, patience: Patience::Retries, anchor: by_pod, cause },
+        Rule { fault: TeardownUnexplained, patience: Patience::Retries, anchor: by_pod_uid, cause },
         failed,
     );
 }

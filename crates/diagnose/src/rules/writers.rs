@@ -1,8 +1,8 @@
 //! Whether one node alone writes to a volume.
 
 use crate::Fault::*;
-use crate::cases::{Cases, Rule, by_volume};
-use crate::world::{Mount, Patience, Place, World};
+use crate::cases::{Cases, Rule};
+use crate::world::{Mount, Place, World};
 use std::collections::{BTreeMap, BTreeSet};
 use unmoor_model::evidence::Sign::*;
 use unmoor_model::objects::Pod;
@@ -91,9 +91,7 @@ fn two_writers(cases: &mut Cases<'_, '_>) {
 fn mounted_twice(cases: &mut Cases<'_, '_>) {
     let world = cases.world;
     let mut mounted: BTreeMap<&str, Vec<&Mount<'_>>> = BTreeMap::new();
-    for mount in world.mounts.iter().filter(|mount| {
-        matches!(mount.place, Place::Publish | Place::Stage) && !mount.node.is_empty()
-    }) {
+    for mount in world.mounts.iter().filter(|mount| mount.is_volume() && !mount.node.is_empty()) {
         let is_cluster_aware =
             mount.row.fs_type.as_deref().is_some_and(|name| ["gfs2", "ocfs2"].contains(&name));
         if mount.disk().is_some()
@@ -117,10 +115,7 @@ fn mounted_twice(cases: &mut Cases<'_, '_>) {
         }
     }
     let protected = "ext4 found {device} on {node} already mounted by another machine.";
-    cases.judge(
-        Rule { fault: TwoWriters, patience: Patience::None, anchor: by_volume, cause: protected },
-        world.with(MountedElsewhere),
-    );
+    cases.judge(Rule::at_once(TwoWriters, protected), world.with(MountedElsewhere));
 }
 
 /// Two clients in one answer of `rbd status`.

@@ -5,7 +5,7 @@ use unmoor_model::evidence::Sign::*;
 use unmoor_model::evidence::{Clock, Kind, Step, When};
 use unmoor_model::kubelet::split_unique_volume_name;
 
-use super::{Clue, World, agree, text};
+use super::{Clue, World, agree, is_diskless, text};
 
 /// What it takes for failures with no later success to be a finding.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -203,7 +203,7 @@ impl<'w> World<'w> {
                     || !pod.sub_paths.is_empty()
                     || pod.volumes.iter().any(|volume| volume.name == clue.volume)
             };
-            let is_csi = !self.is_diskless(clue.path());
+            let is_csi = !is_diskless(clue.path());
             if !clue.pod.uid.is_empty()
                 && !report.pod(clue.pod.uid).is_some_and(|pod| !is_csi || in_pod(pod))
             {

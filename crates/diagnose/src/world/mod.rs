@@ -16,7 +16,7 @@ use unmoor_model::objects::{Attachment, Pod};
 pub use self::aliases::{Aliases, PodId, text};
 pub use self::clue::Clue;
 pub use self::course::{ANY_ZONE, Patience};
-pub use self::mounts::{Mount, Place, is_whole_data_disk, kernel_name};
+pub use self::mounts::{Mount, Place, is_diskless, is_whole_data_disk, kernel_name};
 use self::objects::ByName;
 pub use self::objects::Objects;
 

@@ -37,6 +37,11 @@ impl<'w> Mount<'w> {
             .filter(|_| self.row.fs_type.as_deref() != Some("devtmpfs"))
     }
 
+    /// Whether it is a persistent volume's own mount, for a pod or staged.
+    pub fn is_volume(&self) -> bool {
+        matches!(self.place, Place::Publish | Place::Stage)
+    }
+
     /// Whether it shows a whole filesystem, or the table does not say.
     pub fn may_be_whole(&self) -> bool {
         self.row.root.as_deref().is_none_or(|root| root == "/")
@@ -75,14 +80,10 @@ impl<'w> World<'w> {
         };
         (place, parsed.and_then(VolumePath::volume).unwrap_or_default(), pod)
     }
-
-    /// Whether a path lies in a volume that holds no lasting data.
-    pub fn is_diskless(&self, path: &str) -> bool {
-        is_diskless(path)
-    }
 }
 
-fn is_diskless(path: &str) -> bool {
+/// Whether a path lies in a volume that holds no lasting data.
+pub fn is_diskless(path: &str) -> bool {
     let plugin = path.split_once("kubernetes.io~").and_then(|(_, rest)| rest.split('/').next());
     plugin.is_some_and(|plugin| DISKLESS.contains(&plugin))
 }

@@ -1,0 +1,83 @@
+//! Claims and volumes whose deletion does not finish.
+
+use unmoor_model::evidence::Sign::*;
+use unmoor_model::objects::Meta;
+
+use crate::Fault::*;
+use crate::NoteKind;
+use crate::cases::{Cases, Rule, brief, by_volume, insert};
+use crate::remedy::list;
+use crate::world::{Patience, World};
+
+/// Whether an object has been deleting for too long. A table does not say since when, so in a
+/// paste, which someone made because it stays, it counts if the object itself is old enough.
+pub fn is_overdue(world: &World<'_>, meta: &Meta) -> bool {
+    match world.deleting_for(meta) {
+        Some(age) => age >= world.stuck_after || world.stuck_after.is_zero(),
+        None => {
+            meta.deleted.is_some()
+                && (world.stuck_after.is_zero()
+                    || world.facts.clock.collected.is_none() && world.is_old(meta.created))
+        }
+    }
+}
+
+pub fn how_long(world: &World<'_>, meta: &Meta) -> String {
+    world
+        .deleting_for(meta)
+        .filter(|age| age.is_positive())
+        .map(|age| format!(" for {}", brief(age)))
+        .unwrap_or_default()
+}
+
+pub fn run(cases: &mut Cases<'_, '_>) {
+    let world = cases.world;
+    let held_by = |meta: &Meta| list("finalizer", &meta.finalizers, "a finalizer");
+    for claim in world.objects.claims.iter().filter(|claim| is_overdue(world, &claim.meta)) {
+        let id = (claim.fact.meta.namespace.as_str(), claim.fact.meta.name.as_str());
+        let users = world.users_of_claim(id);
+        let used = if users.is_empty() {
+            String::new()
+        } else {
+            format!(" for {}", list("pod", users, ""))
+        };
+        let long = how_long(world, &claim.meta);
+        let case =
+            cases.open(DeleteBlocked, world.volume_of(id).unwrap_or(id.1), "claim {detail}.");
+        case.detail(format!(
+            "{} has been deleting{long}, held by {}{used}",
+            id.1,
+            held_by(&claim.meta)
+        ));
+        case.cite(&claim.origin, format!("claim {} is Terminating{long}", id.1)).claims.insert(id);
+        for pod in users.iter().filter_map(|pod| world.pod(*pod)) {
+            case.pod_object(pod, world);
+        }
+    }
+    let undated = world
+        .objects
+        .claims
+        .iter()
+        .map(|claim| &claim.meta)
+        .chain(world.objects.volumes.iter().map(|volume| &volume.meta));
+    for meta in undated.filter(|meta| {
+        meta.deleted.is_some() && world.facts.clock.collected.is_none() && !is_overdue(world, meta)
+    }) {
+        cases.note(NoteKind::Brief, format!("{} is being deleted, but the evidence does not show that it has been for long. `--now` sets the time.", meta.name));
+    }
+    for volume in world.objects.volumes.iter().filter(|volume| is_overdue(world, &volume.meta)) {
+        let (name, long) = (&volume.fact.meta.name, how_long(world, &volume.meta));
+        let case = cases.open(DeleteBlocked, name, "{volume} has been deleting{detail}.");
+        case.detail(format!("{long}, held by {}", held_by(&volume.meta)))
+            .volume(name)
+            .cite(&volume.origin, format!("volume {name} is Terminating{long}"));
+        for attachment in world.attachments(name) {
+            insert(&mut case.attachments, &attachment.fact.meta.name);
+        }
+    }
+    let cause = "{volume} cannot be deleted, because it is still attached to {node}.";
+    cases.judge(
+        Rule { fault: DeleteBlocked, patience: Patience::Time, anchor: by_volume, cause },
+        world.with(StillAttached),
+    );
+}
