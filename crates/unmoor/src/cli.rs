@@ -1,5 +1,6 @@
 //! The command line: which subcommands exist, and where each one goes.
 
+use std::io::Write;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
@@ -75,6 +76,6 @@ fn print_completions(shell: clap_complete::Shell) -> anyhow::Result<ExitCode> {
     // The generator panics when a write fails, so it never gets the real output.
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "unmoor", &mut script);
-    std::io::Write::write_all(&mut std::io::stdout(), &script)?;
+    std::io::stdout().write_all(&script)?;
     Ok(ExitCode::SUCCESS)
 }

@@ -5,6 +5,7 @@ mod commands;
 mod live;
 #[cfg(all(test, target_os = "linux"))]
 mod reference;
+mod terminal;
 
 use std::process::ExitCode;
 

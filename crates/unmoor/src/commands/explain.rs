@@ -5,8 +5,7 @@ use std::process::ExitCode;
 use anyhow::Context;
 use unmoor_diagnose::{Fault, Page};
 
-use super::doctor::print;
-use super::doctor::text::{HEADING, Printer};
+use crate::terminal::{HEADING, Printer, print};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -2,7 +2,8 @@
 
 use unmoor_diagnose::{Block, Diagnosis, Finding};
 
-use super::text::{branches, one_line, place, tally};
+use super::text::{branches, place, tally};
+use crate::terminal::one_line;
 
 pub fn render(diagnosis: &Diagnosis) -> String {
     let mut parts = vec!["# unmoor doctor".to_owned(), tally(diagnosis)];

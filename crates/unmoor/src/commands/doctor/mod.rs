@@ -2,9 +2,9 @@
 
 mod markdown;
 mod progress;
-pub mod text;
+mod text;
 
-use std::io::{self, Write};
+use std::io;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -16,6 +16,7 @@ use unmoor_model::evidence::Facts;
 
 use self::progress::Progress;
 use crate::live::{self, Target};
+use crate::terminal::print;
 
 const WHAT_TO_COLLECT: &str = "\
 nothing in the input was recognised as Kubernetes objects, events, logs or mount tables.
@@ -151,15 +152,4 @@ fn escape_controls(json: &str) -> String {
         }
     }
     escaped
-}
-
-/// Writes to standard output, with colour only on a terminal. A reader that has gone is no error.
-pub fn print(text: &str) -> anyhow::Result<()> {
-    let mut out = anstream::stdout().lock();
-    match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            Err(error).context("cannot write the output")
-        }
-        _ => Ok(()),
-    }
 }

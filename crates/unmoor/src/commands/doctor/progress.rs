@@ -2,7 +2,7 @@
 
 use std::io::{self, IsTerminal, Write};
 
-use super::text::one_line;
+use crate::terminal::one_line;
 
 const ERASE_LINE: &str = "\r\x1b[K";
 /// Short enough not to wrap, as a wrapped line cannot be erased.

@@ -1,18 +1,16 @@
 //! The diagnosis for a terminal.
 
 use anstyle::{AnsiColor, Style};
-use unmoor_diagnose::{Block, Branch, Diagnosis, Evidence, Finding};
-use unmoor_model::text::printable;
+use unmoor_diagnose::{Branch, Diagnosis, Evidence, Finding};
 
-const WIDTH: usize = 100;
+use crate::terminal::{HEADING, Printer, one_line};
+
 /// Beyond this many, findings are listed by their first lines alone.
 const IN_FULL: usize = 10;
 const EVIDENCE_SHOWN: usize = 5;
 
-pub const HEADING: Style = Style::new().bold();
 const DATA_LOSS: Style = AnsiColor::Red.on_default().bold();
 const STUCK: Style = AnsiColor::Yellow.on_default().bold();
-const COMMAND: Style = AnsiColor::Cyan.on_default();
 const FAINT: Style = Style::new().dimmed();
 
 pub fn render(diagnosis: &Diagnosis) -> String {
@@ -48,11 +46,6 @@ pub fn tally(diagnosis: &Diagnosis) -> String {
     }
 }
 
-/// Text from evidence, made harmless and kept from starting lines of its own.
-pub fn one_line(text: &str) -> String {
-    printable(text).replace(['\n', '\u{2028}', '\u{2029}'], " ").replace('\t', " ")
-}
-
 pub fn place(evidence: &Evidence) -> String {
     let line = if evidence.line == 0 { String::new() } else { format!(":{}", evidence.line) };
     let seen =
@@ -61,7 +54,7 @@ pub fn place(evidence: &Evidence) -> String {
 }
 
 /// A line of the tree, and the line that marks a conflict under it.
-pub fn branch(branch: &Branch, is_last: bool) -> (String, Option<String>) {
+fn branch(branch: &Branch, is_last: bool) -> (String, Option<String>) {
     let indent = "  ".repeat(branch.depth.saturating_sub(1));
     let joint = match (branch.depth, is_last) {
         (0, _) => "",
@@ -79,50 +72,7 @@ pub fn branches(tree: &[Branch]) -> impl Iterator<Item = (String, Option<String>
         .map(|(at, it)| branch(it, tree.get(at + 1).is_none_or(|next| next.depth != it.depth)))
 }
 
-#[derive(Default)]
-pub struct Printer(pub String);
-
 impl Printer {
-    pub fn blank(&mut self) {
-        self.0.push('\n');
-    }
-
-    pub fn line(&mut self, style: Style, indent: usize, text: &str) {
-        self.0.push_str(&format!("{:indent$}{style}{}{style:#}\n", "", one_line(text)));
-    }
-
-    /// Breaks text between words. `lead` starts its first line, and sets the indent of the rest.
-    pub fn wrapped(&mut self, lead: &str, text: &str) {
-        let mut column = lead.len();
-        self.0.push_str(lead);
-        for (at, word) in one_line(text).split_whitespace().enumerate() {
-            let length = word.chars().count();
-            if at > 0 && column + 1 + length > WIDTH {
-                self.0.push_str(&format!("\n{:1$}", "", lead.len()));
-                column = lead.len();
-            } else if at > 0 {
-                self.0.push(' ');
-                column += 1;
-            }
-            self.0.push_str(word);
-            column += length;
-        }
-        self.blank();
-    }
-
-    pub fn blocks(&mut self, lead: &str, blocks: &[Block]) {
-        for block in blocks {
-            match block {
-                Block::Text(text) | Block::Plan(text) => self.wrapped(lead, text),
-                Block::Command(command) => self.command(lead.len() + 2, command),
-            }
-        }
-    }
-
-    pub fn command(&mut self, indent: usize, command: &str) {
-        self.line(COMMAND, indent, command);
-    }
-
     fn section(&mut self, title: &str) {
         self.blank();
         self.line(HEADING, 2, title);
