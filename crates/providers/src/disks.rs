@@ -11,6 +11,7 @@ use crate::{Error, Result};
 /// Parameters, contexts, labels and topology segments.
 pub type Map = BTreeMap<String, String>;
 
+pub(crate) const MIB: u64 = 1 << 20;
 pub const GIB: u64 = 1 << 30;
 
 /// The optional things that a provider can do.
@@ -237,22 +238,41 @@ pub trait Disks: Send + Sync {
         Err(Error::unsupported("this provider cannot modify volumes"))
     }
 
+    /// What serves the three calls below, if the platform has snapshots.
+    fn snapshotter(&self) -> Result<&dyn Snapshots> {
+        Err(Error::unsupported("this provider has no snapshots"))
+    }
+
     /// Returns once the snapshot is cut, which may be before it is ready.
-    async fn create_snapshot(&self, _request: &NewSnapshot) -> Result<Snapshot> {
-        Err(no_snapshots())
+    async fn create_snapshot(&self, request: &NewSnapshot) -> Result<Snapshot> {
+        self.snapshotter()?.take_snapshot(request).await
     }
 
     /// Succeeds if it is gone already.
-    async fn delete_snapshot(&self, _snapshot: &str) -> Result<()> {
-        Err(no_snapshots())
+    async fn delete_snapshot(&self, snapshot: &str) -> Result<()> {
+        self.snapshotter()?.remove_snapshot(snapshot).await
     }
 
     /// A filter that matches nothing gives an empty page.
-    async fn list_snapshots(&self, _: &SnapshotFilter, _: &PageRequest) -> Result<Page<Snapshot>> {
-        Err(no_snapshots())
+    async fn list_snapshots(
+        &self,
+        filter: &SnapshotFilter,
+        page: &PageRequest,
+    ) -> Result<Page<Snapshot>> {
+        self.snapshotter()?.snapshot_page(filter, page).await
     }
 }
 
-fn no_snapshots() -> Error {
-    Error::unsupported("this provider has no snapshots")
+/// A platform's snapshots, under the promises of [`Disks`].
+#[async_trait]
+pub trait Snapshots: Send + Sync {
+    async fn take_snapshot(&self, request: &NewSnapshot) -> Result<Snapshot>;
+
+    async fn remove_snapshot(&self, snapshot: &str) -> Result<()>;
+
+    async fn snapshot_page(
+        &self,
+        filter: &SnapshotFilter,
+        page: &PageRequest,
+    ) -> Result<Page<Snapshot>>;
 }

@@ -11,17 +11,18 @@ mod node;
 mod power;
 pub mod shared;
 
-pub mod aws;
-pub mod fence_agent;
-pub mod kubevirt;
-pub mod local;
-pub mod openstack;
-pub mod vsphere;
+mod aws;
+mod fence_agent;
+mod kubevirt;
+mod local;
+mod openstack;
+mod vsphere;
 
 pub use args::{DiskArgs, DiskProvider, PowerArgs, PowerProvider, Settings};
+use disks::MIB;
 pub use disks::{
     Access, Capabilities, Disks, GIB, Map, NewSnapshot, NewVolume, Page, PageRequest, SizeRange,
-    Snapshot, SnapshotFilter, Source, TopologyRequest, Volume,
+    Snapshot, SnapshotFilter, Snapshots, Source, TopologyRequest, Volume,
 };
 pub use error::{Error, ErrorKind, Result};
 pub use node::{NodeArgs, NodeFacts, NodeInfo, NodeProfile, ZONE_LABEL};

@@ -146,21 +146,16 @@ impl Ebs {
             claims.push(claim);
             match self.ec2.act(&query).await {
                 Ok(()) => return Ok(claims),
-                Err(error) if error.code == "VolumeInUse" || is_name_clash(&error) => {
-                    // After a lost reply or a restart, what is in the way is our own attach.
-                    if error.code == "VolumeInUse" {
-                        let listed = || async {
-                            Ok(Some(self.volume(id).await?)
-                                .filter(|it| it.attachments().count() > 0))
-                        };
-                        let volume =
-                            wait_until("the attachment to be listed", LISTED_WITHIN, listed)
-                                .await?;
-                        return volume
-                            .attachment(&instance.instance_id)
-                            .map(|_| claims)
-                            .ok_or(error);
-                    }
+                // After a lost reply or a restart, what is in the way is our own attach.
+                Err(error) if error.code == "VolumeInUse" => {
+                    let listed = || async {
+                        Ok(Some(self.volume(id).await?).filter(|it| it.attachments().count() > 0))
+                    };
+                    let volume =
+                        wait_until("the attachment to be listed", LISTED_WITHIN, listed).await?;
+                    return volume.attachment(&instance.instance_id).map(|_| claims).ok_or(error);
+                }
+                Err(error) if is_name_clash(&error) => {
                     if self.volume(id).await?.attachment(&instance.instance_id).is_some() {
                         return Ok(claims);
                     }

@@ -12,8 +12,8 @@ use super::wire::{self, Listed};
 use super::{DiskArgs, is_id, node, tags, volume_id};
 use crate::shared::{Batcher, wait_until};
 use crate::{
-    Access, Capabilities, Disks, Error, ErrorKind, GIB, Map, NewSnapshot, NewVolume, Page,
-    PageRequest, Result, SizeRange, Snapshot, SnapshotFilter, Source, Volume,
+    Access, Capabilities, Disks, Error, ErrorKind, GIB, Map, NewVolume, Page, PageRequest, Result,
+    SizeRange, Snapshots, Source, Volume,
 };
 
 /// How long a change may take before the caller is told to ask again.
@@ -209,19 +209,7 @@ impl Disks for Ebs {
         self.modify_volume(volume_id(volume), parameters).await
     }
 
-    async fn create_snapshot(&self, request: &NewSnapshot) -> Result<Snapshot> {
-        self.take_snapshot(request).await
-    }
-
-    async fn delete_snapshot(&self, snapshot: &str) -> Result<()> {
-        self.remove_snapshot(snapshot).await
-    }
-
-    async fn list_snapshots(
-        &self,
-        filter: &SnapshotFilter,
-        page: &PageRequest,
-    ) -> Result<Page<Snapshot>> {
-        self.snapshot_page(filter, page).await
+    fn snapshotter(&self) -> Result<&dyn Snapshots> {
+        Ok(self)
     }
 }

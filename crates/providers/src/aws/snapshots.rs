@@ -1,5 +1,6 @@
 //! Snapshots, with fast restore and locks.
 
+use async_trait::async_trait;
 use jiff::Timestamp;
 
 use super::client::Query;
@@ -9,6 +10,7 @@ use super::{is_id, tags, volume_id};
 use crate::shared::{Params, Repeat, create_once, wait_until};
 use crate::{
     Error, ErrorKind, GIB, NewSnapshot, Page, PageRequest, Result, Snapshot, SnapshotFilter,
+    Snapshots,
 };
 
 impl From<wire::Snapshot> for Snapshot {
@@ -45,7 +47,37 @@ fn read_lock(params: &mut Params) -> Result<Option<Query>> {
 }
 
 impl Ebs {
-    pub async fn take_snapshot(&self, request: &NewSnapshot) -> Result<Snapshot> {
+    async fn enable_fast_restore(&self, id: &str, zones: &str) -> Result<()> {
+        let query = Query::new("EnableFastSnapshotRestores").list("SourceSnapshotId", [id]);
+        let query = query.list("AvailabilityZone", zones.split(',').map(str::trim));
+        let reply: wire::FastRestores = self.ec2.call(&query, Repeat::Safe).await?;
+        let mut failures = reply
+            .unsuccessful
+            .item
+            .iter()
+            .flat_map(|it| &it.fast_snapshot_restore_state_error_set.item);
+        failures.next().map_or(Ok(()), |failure| {
+            Err(Error::failed(format!(
+                "no fast restore of {id} in {}: {}",
+                failure.availability_zone, failure.error.message
+            )))
+        })
+    }
+
+    /// Locking again would extend the lock, and in compliance mode that cannot be undone.
+    async fn lock_once(&self, id: &str, lock: Query) -> Result<()> {
+        let query = Query::new("DescribeLockedSnapshots").list("SnapshotId", [id]);
+        let locks: wire::Listing<wire::Lock> = self.ec2.call(&query, Repeat::Safe).await?;
+        if locks.set.item.iter().any(|lock| !lock.lock_state.is_empty()) {
+            return Ok(());
+        }
+        self.ec2.act(&lock.with("SnapshotId", id)).await
+    }
+}
+
+#[async_trait]
+impl Snapshots for Ebs {
+    async fn take_snapshot(&self, request: &NewSnapshot) -> Result<Snapshot> {
         let (name, source) = (&request.name, volume_id(&request.volume));
         let mut params = Params::new([&request.parameters]);
         let specs = params.take_prefixed("tagSpecification");
@@ -100,34 +132,7 @@ impl Ebs {
         Ok(snapshot.into())
     }
 
-    async fn enable_fast_restore(&self, id: &str, zones: &str) -> Result<()> {
-        let query = Query::new("EnableFastSnapshotRestores").list("SourceSnapshotId", [id]);
-        let query = query.list("AvailabilityZone", zones.split(',').map(str::trim));
-        let reply: wire::FastRestores = self.ec2.call(&query, Repeat::Safe).await?;
-        let mut failures = reply
-            .unsuccessful
-            .item
-            .iter()
-            .flat_map(|it| &it.fast_snapshot_restore_state_error_set.item);
-        failures.next().map_or(Ok(()), |failure| {
-            Err(Error::failed(format!(
-                "no fast restore of {id} in {}: {}",
-                failure.availability_zone, failure.error.message
-            )))
-        })
-    }
-
-    /// Locking again would extend the lock, and in compliance mode that cannot be undone.
-    async fn lock_once(&self, id: &str, lock: Query) -> Result<()> {
-        let query = Query::new("DescribeLockedSnapshots").list("SnapshotId", [id]);
-        let locks: wire::Listing<wire::Lock> = self.ec2.call(&query, Repeat::Safe).await?;
-        if locks.set.item.iter().any(|lock| !lock.lock_state.is_empty()) {
-            return Ok(());
-        }
-        self.ec2.act(&lock.with("SnapshotId", id)).await
-    }
-
-    pub async fn remove_snapshot(&self, id: &str) -> Result<()> {
+    async fn remove_snapshot(&self, id: &str) -> Result<()> {
         if !is_id("snap-", id) {
             return Ok(());
         }
@@ -139,7 +144,7 @@ impl Ebs {
         wait_until(format!("{id} to be deleted"), PATIENCE, gone).await
     }
 
-    pub async fn snapshot_page(
+    async fn snapshot_page(
         &self,
         filter: &SnapshotFilter,
         page: &PageRequest,

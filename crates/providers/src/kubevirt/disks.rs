@@ -5,16 +5,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use serde::Deserialize;
 use sha2::{Digest, Sha256};
 
+use super::enforcement::Enforcement;
 use super::infra::Infra;
 use super::objects::{DATA_VOLUMES, DataVolume, Guest, Metadata};
 use super::{is_name, vm_name};
 use crate::shared::Batcher;
 use crate::{
-    Access, Capabilities, Disks, Error, Map, NewSnapshot, NewVolume, Page, PageRequest, Result,
-    SizeRange, Snapshot, SnapshotFilter, Volume,
+    Access, Capabilities, Disks, Error, Map, NewVolume, Page, PageRequest, Result, SizeRange,
+    Snapshots, Volume,
 };
 
 /// How long a change may take before the caller is told to ask again.
@@ -22,63 +22,6 @@ pub const PATIENCE: Duration = Duration::from_secs(120);
 pub const PREFIX: &str = "pvc-";
 /// On a claim or a snapshot: the size that the guest sees, which on a filesystem is less than the claim's.
 pub const SIZE: &str = "unmoor.io/size";
-const ENFORCEMENT: &str = "INFRA_STORAGE_CLASS_ENFORCEMENT";
-
-/// Which of the infrastructure's classes tenants may use, as the vendor's driver is told it.
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
-pub struct Enforcement {
-    pub allow_all: bool,
-    pub allow_default: bool,
-    pub allow_list: Vec<String>,
-    pub storage_snapshot_mapping: Vec<ClassGroup>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
-pub struct ClassGroup {
-    pub storage_classes: Vec<String>,
-    pub volume_snapshot_classes: Vec<String>,
-}
-
-impl Enforcement {
-    fn parse(text: &str) -> Result<Self> {
-        if text.trim().is_empty() {
-            return Ok(Self { allow_all: true, allow_default: true, ..Self::default() });
-        }
-        serde_saphyr::from_str(text)
-            .map_err(|error| Error::invalid(format!("{ENFORCEMENT}: {}", error.without_snippet())))
-    }
-
-    pub fn check_class(&self, class: Option<&str>) -> Result<()> {
-        let listed = |class| self.allow_list.iter().any(|allowed| allowed == class);
-        if self.allow_all || class.map_or(self.allow_default, listed) {
-            return Ok(());
-        }
-        let class = class.unwrap_or("unset");
-        Err(Error::invalid(format!(
-            "infraStorageClassName is {class}, and {ENFORCEMENT} allows only {:?}",
-            self.allow_list
-        )))
-    }
-
-    pub fn check_snapshot_class(&self, storage_class: &str, class: Option<&str>) -> Result<()> {
-        let groups = self
-            .storage_snapshot_mapping
-            .iter()
-            .filter(|group| group.storage_classes.iter().any(|it| it == storage_class));
-        let allowed = Vec::from_iter(groups.flat_map(|group| &group.volume_snapshot_classes));
-        if self.allow_all
-            || class.map_or(self.allow_default, |class| allowed.iter().any(|it| *it == class))
-        {
-            return Ok(());
-        }
-        let class = class.unwrap_or("unset");
-        Err(Error::invalid(format!(
-            "infraSnapshotClassName is {class}, and for {storage_class} {ENFORCEMENT} allows only {allowed:?}"
-        )))
-    }
-}
 
 pub struct DataVolumes {
     pub infra: Arc<Infra>,
@@ -102,7 +45,7 @@ impl DataVolumes {
     pub fn new(infra: Arc<Infra>, labels: Map) -> Result<Self> {
         let (some, all) = (infra.clone(), infra.clone());
         Ok(Self {
-            enforcement: Enforcement::parse(&std::env::var(ENFORCEMENT).unwrap_or_default())?,
+            enforcement: Enforcement::from_environment()?,
             turns: Default::default(),
             guests: Batcher::new(move |names| {
                 let infra = some.clone();
@@ -201,40 +144,7 @@ impl Disks for DataVolumes {
         self.resize_volume(volume, size).await
     }
 
-    async fn create_snapshot(&self, request: &NewSnapshot) -> Result<Snapshot> {
-        self.take_snapshot(request).await
-    }
-
-    async fn delete_snapshot(&self, snapshot: &str) -> Result<()> {
-        self.remove_snapshot(snapshot).await
-    }
-
-    async fn list_snapshots(
-        &self,
-        filter: &SnapshotFilter,
-        page: &PageRequest,
-    ) -> Result<Page<Snapshot>> {
-        page.cut(self.find_snapshots(filter).await?, |snapshot| &snapshot.id)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_the_allowed_classes_are_used() {
-        let text = "allowList: [fast]\nstorageSnapshotMapping:\n- {storageClasses: [fast], volumeSnapshotClasses: [snap]}\n";
-        let rules = Enforcement::parse(text).unwrap();
-        assert_eq!(
-            [Some("fast"), Some("slow"), None].map(|class| rules.check_class(class).is_ok()),
-            [true, false, false]
-        );
-        assert!(
-            rules.check_snapshot_class("fast", Some("snap")).is_ok()
-                && rules.check_snapshot_class("slow", Some("snap")).is_err()
-        );
-        assert!(Enforcement::parse("").unwrap().check_class(Some("any")).is_ok());
-        assert!(Enforcement::parse("alowAll: true").err().unwrap().message.contains("alowAll"));
+    fn snapshotter(&self) -> Result<&dyn Snapshots> {
+        Ok(self)
     }
 }

@@ -1,6 +1,7 @@
 //! KubeVirt virtual machines and DataVolumes, in one namespace of the infrastructure cluster.
 
 mod disks;
+mod enforcement;
 mod hotplug;
 mod infra;
 mod node;

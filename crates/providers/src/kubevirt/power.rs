@@ -8,6 +8,7 @@ use async_trait::async_trait;
 use serde_json::{Value, json};
 use unmoor_model::power::{AttachedDisk, MachineId, MachineStatus};
 
+use super::disks::PREFIX;
 use super::infra::Infra;
 use super::objects::{Guest, VMS, Vm, holds};
 use super::watch::Watch;
@@ -219,7 +220,7 @@ impl Power for Machines {
         let disk = |(id, hot_plugged): (&str, bool)| AttachedDisk {
             id: id.into(),
             aliases: Vec::new(),
-            persistent: hot_plugged && id.starts_with("pvc-"),
+            persistent: hot_plugged && id.starts_with(PREFIX),
         };
         Ok(BTreeMap::from_iter(guest.claims()).into_iter().map(disk).collect())
     }

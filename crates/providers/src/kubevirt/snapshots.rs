@@ -1,11 +1,12 @@
 //! VolumeSnapshots of the claims behind DataVolumes.
 
+use async_trait::async_trait;
 use serde_json::json;
 
 use super::disks::{DataVolumes, PATIENCE, SIZE, object_name};
 use super::objects::{SNAPSHOTS, VolumeSnapshot, bytes};
 use crate::shared::{Params, wait_until};
-use crate::{Error, NewSnapshot, Result, Snapshot, SnapshotFilter};
+use crate::{Error, NewSnapshot, Page, PageRequest, Result, Snapshot, SnapshotFilter, Snapshots};
 
 impl From<VolumeSnapshot> for Snapshot {
     fn from(VolumeSnapshot { metadata, spec, status }: VolumeSnapshot) -> Self {
@@ -33,8 +34,11 @@ impl DataVolumes {
     pub async fn snapshot(&self, name: &str) -> Result<Option<Snapshot>> {
         Ok(self.snapshot_object(name).await?.map(Snapshot::from))
     }
+}
 
-    pub async fn take_snapshot(&self, request: &NewSnapshot) -> Result<Snapshot> {
+#[async_trait]
+impl Snapshots for DataVolumes {
+    async fn take_snapshot(&self, request: &NewSnapshot) -> Result<Snapshot> {
         let mut params = Params::new([&request.parameters]);
         let class = params.take("infraSnapshotClassName");
         params.finish()?;
@@ -67,14 +71,18 @@ impl DataVolumes {
         wait_until(format!("VolumeSnapshot {name}"), PATIENCE, cut).await
     }
 
-    pub async fn remove_snapshot(&self, name: &str) -> Result<()> {
+    async fn remove_snapshot(&self, name: &str) -> Result<()> {
         match self.snapshot_object(name).await? {
             Some(snapshot) => self.infra.delete(SNAPSHOTS, name, &snapshot.metadata.uid).await,
             None => Ok(()),
         }
     }
 
-    pub async fn find_snapshots(&self, filter: &SnapshotFilter) -> Result<Vec<Snapshot>> {
+    async fn snapshot_page(
+        &self,
+        filter: &SnapshotFilter,
+        page: &PageRequest,
+    ) -> Result<Page<Snapshot>> {
         let found = match &filter.id {
             Some(name) => Vec::from_iter(self.snapshot_object(name).await?),
             None => self.infra.list(SNAPSHOTS, &self.selector()).await?,
@@ -83,10 +91,7 @@ impl DataVolumes {
             .into_iter()
             .filter(|it| it.metadata.deletion_timestamp.is_none())
             .map(Snapshot::from);
-        Ok(found
-            .filter(|snapshot| {
-                filter.volume.as_ref().is_none_or(|volume| *volume == snapshot.volume)
-            })
-            .collect())
+        let wanted = found.filter(|it| filter.volume.as_ref().is_none_or(|id| *id == it.volume));
+        page.cut(wanted.collect(), |snapshot: &Snapshot| &snapshot.id)
     }
 }

@@ -7,9 +7,7 @@ use serde_json::{Value, json};
 use super::disks::{DataVolumes, PATIENCE, PREFIX, SIZE, object_name};
 use super::objects::{CLAIMS, Claim, DATA_VOLUMES, DataVolume, Guest, holds, storage};
 use crate::shared::{Params, wait_until};
-use crate::{Error, GIB, Map, NewVolume, Result, SizeRange, Source, Volume};
-
-const MIB: u64 = 1 << 20;
+use crate::{Error, GIB, MIB, Map, NewVolume, Result, SizeRange, Source, Volume};
 
 /// The size that the guest sees.
 pub fn size_of(volume: &DataVolume, claim: Option<&Claim>) -> u64 {

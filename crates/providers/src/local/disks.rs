@@ -13,12 +13,9 @@ use super::node::topology;
 use super::store::{Record, Store, failed, loop_of};
 use crate::shared::Params;
 use crate::{
-    Access, Capabilities, DiskArgs, Disks, Error, GIB, Map, NewSnapshot, NewVolume, Page,
-    PageRequest,
+    Access, Capabilities, DiskArgs, Disks, Error, GIB, MIB, Map, NewSnapshot, NewVolume, Page,
+    PageRequest, Result, SizeRange, Snapshot, SnapshotFilter, Snapshots, Source, Volume,
 };
-use crate::{Result, SizeRange, Snapshot, SnapshotFilter, Source, Volume};
-
-const MIB: u64 = 1 << 20;
 
 pub(crate) async fn disks(args: &DiskArgs) -> Result<Arc<dyn Disks>> {
     let (data_dir, node) = (&args.local.data_dir, args.local.node.clone());
@@ -170,7 +167,7 @@ impl Local {
         Ok(bytes)
     }
 
-    fn take_snapshot(&self, request: &NewSnapshot) -> Result<Snapshot> {
+    fn copy_volume(&self, request: &NewSnapshot) -> Result<Snapshot> {
         Params::new([&request.parameters]).finish()?;
         let NewSnapshot { name, volume, .. } = request;
         if let Some((id, record)) = self.snapshots.named(name)? {
@@ -264,15 +261,22 @@ impl Disks for Local {
         self.blocking(volume, move |local, id| local.resize_volume(id, size)).await
     }
 
-    async fn create_snapshot(&self, request: &NewSnapshot) -> Result<Snapshot> {
-        self.blocking(request, Self::take_snapshot).await
+    fn snapshotter(&self) -> Result<&dyn Snapshots> {
+        Ok(self)
+    }
+}
+
+#[async_trait]
+impl Snapshots for Local {
+    async fn take_snapshot(&self, request: &NewSnapshot) -> Result<Snapshot> {
+        self.blocking(request, Self::copy_volume).await
     }
 
-    async fn delete_snapshot(&self, snapshot: &str) -> Result<()> {
+    async fn remove_snapshot(&self, snapshot: &str) -> Result<()> {
         self.blocking(snapshot, |local, id| local.snapshots.remove(id)).await
     }
 
-    async fn list_snapshots(
+    async fn snapshot_page(
         &self,
         filter: &SnapshotFilter,
         page: &PageRequest,

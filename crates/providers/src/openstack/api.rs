@@ -8,10 +8,9 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::time::Instant;
 
-use super::config::Account;
+use super::account::Account;
 use super::identity::{Keystone, Session};
-use crate::shared::gcfg;
-use crate::shared::{Calls, Http, Repeat, Reply, SignIn, Tls};
+use crate::shared::{Calls, Http, Repeat, Reply, SignIn, Tls, gcfg};
 use crate::{Error, ErrorKind, Result};
 
 #[derive(Clone, Copy)]

@@ -6,7 +6,8 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::api::{Api, Service, is_id};
-use super::volumes::{Cinder, PATIENCE, look_up};
+use super::disks::{Cinder, PATIENCE};
+use super::volumes::look_up;
 use crate::shared::wait_until;
 use crate::{Access, Error, ErrorKind, Map, Result};
 

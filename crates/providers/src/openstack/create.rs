@@ -4,7 +4,8 @@ use serde_json::json;
 
 use super::ZONE_KEY;
 use super::api::Service;
-use super::volumes::{CLUSTER_KEY, Cinder, Record, gave_up, listing};
+use super::disks::Cinder;
+use super::volumes::{CLUSTER_KEY, Record, gave_up, listing};
 use crate::shared::{Params, create_once};
 use crate::{Disks, Error, ErrorKind, GIB, Map, NewVolume, Result, Source, Volume};
 

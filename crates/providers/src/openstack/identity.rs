@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 use url::Url;
 
+use super::account::{Account, SECRETS};
 use super::api::{Service, refusal};
-use super::config::{Account, SECRETS};
 use crate::shared::{Http, redact};
 use crate::{Error, ErrorKind, Result};
 

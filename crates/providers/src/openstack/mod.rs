@@ -1,9 +1,12 @@
 //! Nova servers and Cinder volumes.
 
+mod account;
 mod api;
 mod attach;
+mod clouds_yaml;
 mod config;
 mod create;
+mod disks;
 mod identity;
 mod node;
 mod power;
@@ -39,15 +42,15 @@ pub(crate) async fn power(settings: &Settings) -> Result<Arc<dyn Power>> {
 
 pub(crate) async fn disks(args: &DiskArgs) -> Result<Arc<dyn Disks>> {
     let config = read_config(&args.settings)?;
-    let options = volumes::Options {
+    let options = disks::Options {
         topology: !args.settings.openstack.openstack_no_topology,
         ignore_volume_zone: config.ignore_volume_zone,
         microversions: !config.ignore_microversions,
         as_vendor: args.driver_name() == VENDOR_DRIVER,
     };
-    let mut cinder = volumes::Cinder::new(config.chosen, options)?;
+    let mut cinder = disks::Cinder::new(config.chosen, options)?;
     for (name, account) in config.named {
-        cinder.others.insert(name, Arc::new(volumes::Cinder::new(account, options)?));
+        cinder.others.insert(name, Arc::new(disks::Cinder::new(account, options)?));
     }
     Ok(Arc::new(cinder))
 }

@@ -1,5 +1,6 @@
 //! Cinder's snapshots.
 
+use async_trait::async_trait;
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 use serde::Deserialize;
@@ -7,10 +8,11 @@ use serde_json::json;
 
 use super::api::{Request, Service, is_id};
 use super::create::metadata;
-use super::volumes::{Cinder, PATIENCE};
+use super::disks::{Cinder, PATIENCE};
 use crate::shared::{Params, create_once, wait_until};
 use crate::{
     Error, ErrorKind, GIB, NewSnapshot, Page, PageRequest, Result, Snapshot, SnapshotFilter,
+    Snapshots,
 };
 
 #[derive(Deserialize)]
@@ -76,8 +78,11 @@ impl Cinder {
             Ok(snapshot.into())
         }
     }
+}
 
-    pub(super) async fn take_snapshot(&self, request: &NewSnapshot) -> Result<Snapshot> {
+#[async_trait]
+impl Snapshots for Cinder {
+    async fn take_snapshot(&self, request: &NewSnapshot) -> Result<Snapshot> {
         let mut params = Params::new([&request.parameters]);
         // Kubernetes snapshots volumes that are in use, which Cinder does only when forced.
         let force = params.flag("force-create")?.unwrap_or(true);
@@ -115,7 +120,7 @@ impl Cinder {
         Ok(snapshot.into())
     }
 
-    pub(super) async fn remove_snapshot(&self, id: &str) -> Result<()> {
+    async fn remove_snapshot(&self, id: &str) -> Result<()> {
         if !is_id(id) {
             return Ok(());
         }
@@ -143,7 +148,7 @@ impl Cinder {
         wait_until(format!("snapshot {id} to be deleted"), PATIENCE, probe).await
     }
 
-    pub(super) async fn snapshots(
+    async fn snapshot_page(
         &self,
         filter: &SnapshotFilter,
         page: &PageRequest,

@@ -12,7 +12,7 @@ use crate::{Error, Result};
 const LARGEST_REPLY: usize = 128 << 20;
 
 /// Honours `HTTPS_PROXY`, `HTTP_PROXY` and `NO_PROXY`. Follows no redirect, so that a token never
-/// goes to another host. Use it inside [`super::Calls::run`], which sets the deadline and retries.
+/// goes to another host. Use it inside `Calls::run`, which sets the deadline and retries.
 #[derive(Clone)]
 pub struct Http {
     client: Client,

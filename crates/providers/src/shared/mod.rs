@@ -4,7 +4,7 @@ mod batch;
 mod calls;
 pub(crate) mod gcfg;
 mod http;
-pub mod kube;
+pub(crate) mod kube;
 mod metrics;
 mod params;
 mod redact;
@@ -12,17 +12,19 @@ mod sign_in;
 mod tls;
 mod wait;
 
-pub use batch::Batcher;
-pub use calls::{Calls, Repeat};
-pub use http::{Http, Reply, causes};
+pub(crate) use batch::Batcher;
+pub(crate) use calls::{Calls, Repeat};
+pub(crate) use http::causes;
+pub use http::{Http, Reply};
 #[cfg(test)]
 pub(crate) use params::as_users_save;
-pub use params::{Params, parse_pair, read_config};
+pub(crate) use params::{Params, parse_pair, read_config};
 pub(crate) use redact::redact;
-pub use sign_in::{SignIn, nothing_sent};
+pub(crate) use sign_in::{SignIn, nothing_sent};
 pub(crate) use tls::choose_cryptography;
 pub use tls::{Tls, ring_provider};
-pub use wait::{create_once, wait_until};
+pub use wait::wait_until;
+pub(crate) use wait::{converge, create_once};
 
 /// Locks a mutex whose contents stay valid even if a holder panicked.
 pub(crate) fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

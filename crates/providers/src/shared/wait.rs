@@ -1,4 +1,4 @@
-//! Waiting for a state, and creating something exactly once.
+//! Waiting for a state, repeating a step, and creating something exactly once.
 
 use std::fmt::Display;
 use std::time::Duration;
@@ -56,6 +56,25 @@ where
                 sleep(backoff(attempts + 3)).await;
             }
             result => return result,
+        }
+    }
+}
+
+/// Repeats a step that looks before it acts, when the outcome of its act is unknown or its object
+/// was busy.
+pub async fn converge<T, F>(step: impl Fn() -> F) -> Result<T>
+where
+    F: Future<Output = Result<T>>,
+{
+    let mut pauses = [200, 1000, 3000].into_iter().map(Duration::from_millis);
+    loop {
+        match (step().await, pauses.next()) {
+            (Err(error), Some(pause))
+                if error.is(ErrorKind::Unresolved) || error.is(ErrorKind::Busy) =>
+            {
+                sleep(pause).await;
+            }
+            (result, _) => return result,
         }
     }
 }

@@ -7,9 +7,8 @@ use super::soap::{Service, localized};
 use super::vcenter::{MACHINE, UUID, VCenter, uuid_of};
 use super::xml::{Element, Ref, Xml, element, id, text};
 use crate::shared::Repeat;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, MIB, Result};
 
-pub const MIB: u64 = 1 << 20;
 /// The most that a snapshot query takes at once.
 const PAGE: usize = 128;
 
@@ -43,26 +42,7 @@ impl Record {
     }
 }
 
-/// Repeats a step that looks before it acts, when the outcome of its act is unknown or its object
-/// was busy.
-pub async fn converge<T, F>(step: impl Fn() -> F) -> Result<T>
-where
-    F: Future<Output = Result<T>>,
-{
-    let mut pauses = [200, 1000, 3000].into_iter().map(std::time::Duration::from_millis);
-    loop {
-        match (step().await, pauses.next()) {
-            (Err(error), Some(pause))
-                if error.is(ErrorKind::Unresolved) || error.is(ErrorKind::Busy) =>
-            {
-                tokio::time::sleep(pause).await;
-            }
-            (result, _) => return result,
-        }
-    }
-}
-
-/// For [`converge`]: a "not found" may mean that an earlier request did the work, but may as well
+/// For [`crate::shared::converge`]: a "not found" may mean that an earlier request did the work, but may as well
 /// be about a host or a file. Only looking again tells.
 pub fn look_again(error: Error) -> Error {
     if error.is(ErrorKind::NotFound) { error.with_kind(ErrorKind::Busy) } else { error }

@@ -1,13 +1,13 @@
 //! Making a volume exactly once. CNS has no idempotency token, so the name stands in for one.
 
-use super::cns::{MIB, Record, converge};
+use super::cns::Record;
 use super::disks::{Storage, describe};
 use super::placement::{Site, Wish, place};
 use super::snapshots::split_handle;
 use super::vcenter::VCenter;
 use super::xml::{Xml, element, id, text, typed};
-use crate::shared::Params;
-use crate::{Error, ErrorKind, GIB, NewVolume, Result, Source, Volume};
+use crate::shared::{Params, converge};
+use crate::{Error, ErrorKind, GIB, MIB, NewVolume, Result, Source, Volume};
 
 const DEFAULT_SIZE: u64 = 10 * GIB;
 const FROM_SNAPSHOT: &str = "unmoor.io/from-snapshot";

@@ -1,7 +1,7 @@
 //! The disks among a virtual machine's devices.
 
+use super::fleet::Machine;
 use super::soap::Service;
-use super::vcenter::Machine;
 use super::xml::{Element, element, text, typed};
 use crate::{Error, Result};
 

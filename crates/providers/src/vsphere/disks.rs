@@ -3,17 +3,18 @@
 use async_trait::async_trait;
 
 use super::cluster::Cluster;
-use super::cns::{MIB, Record, converge, look_again};
+use super::cns::{Record, look_again};
 use super::config::Config;
 use super::create::{profile, source_of};
 use super::devices::{self, DiskPath, plain_uuid};
+use super::fleet::{Fleet, Machine};
 use super::in_tree::IN_TREE_PATH;
-use super::vcenter::{Fleet, Machine, VCenter};
+use super::vcenter::VCenter;
 use super::xml::{Xml, element, id, text};
-use crate::shared::Params;
+use crate::shared::{Params, converge};
 use crate::{
-    Access, Capabilities, Disks, Error, ErrorKind, Map, NewSnapshot, NewVolume, Page, PageRequest,
-    Result, SizeRange, Snapshot, SnapshotFilter, Volume,
+    Access, Capabilities, Disks, Error, ErrorKind, MIB, Map, NewVolume, Page, PageRequest, Result,
+    SizeRange, Snapshots, Volume,
 };
 
 pub struct Storage {
@@ -286,21 +287,7 @@ impl Disks for Storage {
         .await
     }
 
-    async fn create_snapshot(&self, request: &NewSnapshot) -> Result<Snapshot> {
-        Params::new([&request.parameters]).finish()?;
-        self.require_unused_name(&request.volume, &request.name).await?;
-        self.snapshot_named(&request.volume, &request.name).await
-    }
-
-    async fn delete_snapshot(&self, snapshot: &str) -> Result<()> {
-        self.remove_snapshot(snapshot).await
-    }
-
-    async fn list_snapshots(
-        &self,
-        filter: &SnapshotFilter,
-        page: &PageRequest,
-    ) -> Result<Page<Snapshot>> {
-        page.cut(self.snapshots(filter).await?, |snapshot| &snapshot.id)
+    fn snapshotter(&self) -> Result<&dyn Snapshots> {
+        Ok(self)
     }
 }

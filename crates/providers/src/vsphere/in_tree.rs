@@ -1,13 +1,13 @@
 //! Volumes of the in-tree plugin, whose handle is a file's path. CNS serves them once registered.
 
-use super::cns::{Record, converge};
+use super::cns::Record;
 use super::devices::DiskPath;
 use super::disks::Storage;
 use super::inventory::TO_DATASTORES;
 use super::soap::Service;
 use super::vcenter::VCenter;
 use super::xml::{element, text, typed};
-use crate::shared::Repeat;
+use crate::shared::{Repeat, converge};
 use crate::{Error, ErrorKind, Result};
 
 /// A label on the volumes that we registered.

@@ -6,6 +6,7 @@ mod config;
 mod create;
 mod devices;
 mod disks;
+mod fleet;
 mod in_tree;
 mod inventory;
 mod node;
@@ -28,10 +29,10 @@ pub struct Args {
     pub vsphere_topology_label: Vec<String>,
 }
 
-fn connect(settings: &Settings) -> Result<(config::Config, vcenter::Fleet)> {
+fn connect(settings: &Settings) -> Result<(config::Config, fleet::Fleet)> {
     let config = config::read(settings.required_config("a csi-vsphere.conf")?)?;
     let all = config.servers.iter().map(vcenter::VCenter::new).collect::<Result<_>>()?;
-    Ok((config, vcenter::Fleet(all)))
+    Ok((config, fleet::Fleet(all)))
 }
 
 pub(crate) async fn power(settings: &Settings) -> Result<Arc<dyn Power>> {

@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 
 use super::disks::Storage;
+use super::fleet::Census;
 use super::inventory::{Object, TO_DATASTORES, TO_HOSTS};
 use super::power::uuid_in;
 use super::soap::Service;
-use super::vcenter::{Census, VCenter};
+use super::vcenter::VCenter;
 use super::xml::{Ref, element, text, typed};
 use crate::shared::Repeat;
 use crate::shared::kube::Node;

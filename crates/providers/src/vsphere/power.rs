@@ -5,11 +5,10 @@ use std::collections::BTreeMap;
 use async_trait::async_trait;
 use unmoor_model::power::{AttachedDisk, DoubtReason, MachineId, MachineStatus, PowerState};
 
-use super::cns::converge;
 use super::devices::{self, Disk};
+use super::fleet::{Census, Fleet, Machine};
 use super::soap::Service;
-use super::vcenter::{Census, Fleet, Machine};
-use crate::shared::Repeat;
+use crate::shared::{Repeat, converge};
 use crate::{Error, ErrorKind, NodeIdentity, Power, Result};
 
 const POWER: &str = "runtime.powerState";

@@ -2,12 +2,17 @@
 
 use std::collections::HashMap;
 
-use super::cns::{Record, all_pages, converge, look_again, manager};
+use async_trait::async_trait;
+
+use super::cns::{Record, all_pages, look_again, manager};
 use super::disks::Storage;
 use super::soap::{Service, localized};
 use super::vcenter::VCenter;
 use super::xml::{Element, Xml, element, id, text};
-use crate::{Error, ErrorKind, Result, Snapshot, SnapshotFilter};
+use crate::shared::{Params, converge};
+use crate::{
+    Error, ErrorKind, NewSnapshot, Page, PageRequest, Result, Snapshot, SnapshotFilter, Snapshots,
+};
 
 pub fn split_handle(handle: &str) -> Option<(&str, &str)> {
     handle.split_once('+')
@@ -71,7 +76,7 @@ impl Storage {
     }
 
     /// CSI wants a name to stand for one snapshot among all volumes'.
-    pub(super) async fn require_unused_name(&self, handle: &str, name: &str) -> Result<()> {
+    async fn require_unused_name(&self, handle: &str, name: &str) -> Result<()> {
         let (vcenter, volume) = self.existing(handle).await?;
         let all = vcenter.snapshots(None).await?;
         let mut owners = all
@@ -102,28 +107,7 @@ impl Storage {
         }
     }
 
-    pub(super) async fn remove_snapshot(&self, handle: &str) -> Result<()> {
-        let Some((volume, snapshot)) = split_handle(handle) else { return Ok(()) };
-        let Some((vcenter, _)) = self.find_by_id(volume).await? else { return Ok(()) };
-        converge(|| async {
-            if !vcenter
-                .snapshots(Some(volume))
-                .await?
-                .iter()
-                .any(|s| s.text_at("snapshotId/id") == snapshot)
-            {
-                return Ok(());
-            }
-            let spec = element(
-                "snapshotDeleteSpecs",
-                [id("volumeId", volume), id("snapshotId", snapshot)],
-            );
-            vcenter.cns("CnsDeleteSnapshots", [spec]).await.map(drop).map_err(look_again)
-        })
-        .await
-    }
-
-    pub(super) async fn snapshots(&self, filter: &SnapshotFilter) -> Result<Vec<Snapshot>> {
+    async fn snapshots(&self, filter: &SnapshotFilter) -> Result<Vec<Snapshot>> {
         let named = filter
             .id
             .as_deref()
@@ -148,5 +132,43 @@ impl Storage {
         }
         found.retain(|snapshot| filter.id.as_ref().is_none_or(|id| *id == snapshot.id));
         Ok(found)
+    }
+}
+
+#[async_trait]
+impl Snapshots for Storage {
+    async fn take_snapshot(&self, request: &NewSnapshot) -> Result<Snapshot> {
+        Params::new([&request.parameters]).finish()?;
+        self.require_unused_name(&request.volume, &request.name).await?;
+        self.snapshot_named(&request.volume, &request.name).await
+    }
+
+    async fn remove_snapshot(&self, handle: &str) -> Result<()> {
+        let Some((volume, snapshot)) = split_handle(handle) else { return Ok(()) };
+        let Some((vcenter, _)) = self.find_by_id(volume).await? else { return Ok(()) };
+        converge(|| async {
+            if !vcenter
+                .snapshots(Some(volume))
+                .await?
+                .iter()
+                .any(|s| s.text_at("snapshotId/id") == snapshot)
+            {
+                return Ok(());
+            }
+            let spec = element(
+                "snapshotDeleteSpecs",
+                [id("volumeId", volume), id("snapshotId", snapshot)],
+            );
+            vcenter.cns("CnsDeleteSnapshots", [spec]).await.map(drop).map_err(look_again)
+        })
+        .await
+    }
+
+    async fn snapshot_page(
+        &self,
+        filter: &SnapshotFilter,
+        page: &PageRequest,
+    ) -> Result<Page<Snapshot>> {
+        page.cut(self.snapshots(filter).await?, |snapshot| &snapshot.id)
     }
 }

@@ -13,7 +13,7 @@ use super::xml::{Element, Ref, text};
 use crate::shared::{Batcher, Repeat, lock, wait_until};
 use crate::{Error, Result};
 
-pub const PATIENCE: Duration = Duration::from_secs(300);
+const PATIENCE: Duration = Duration::from_secs(300);
 pub const UUID: &str = "config.uuid";
 pub const MACHINE: &str = "VirtualMachine";
 /// Up to this many unknown machines are searched for; more are found by listing all.
@@ -77,7 +77,7 @@ impl VCenter {
     }
 
     /// Those of the machines that were here when last looked for.
-    async fn recall(&self, uuids: &BTreeSet<&str>, properties: &[&str]) -> Result<Vec<Object>> {
+    pub async fn recall(&self, uuids: &BTreeSet<&str>, properties: &[&str]) -> Result<Vec<Object>> {
         let places: Vec<Ref> = {
             let seen = lock(&self.seen);
             uuids.iter().filter_map(|uuid| seen.get(*uuid)).flatten().cloned().collect()
@@ -85,7 +85,7 @@ impl VCenter {
         self.soap.retrieve(&places, &[], MACHINE, properties).await
     }
 
-    async fn search(&self, uuids: &BTreeSet<&str>, properties: &[&str]) -> Result<Vec<Object>> {
+    pub async fn search(&self, uuids: &BTreeSet<&str>, properties: &[&str]) -> Result<Vec<Object>> {
         let roots = self.roots().await?;
         let found = if uuids.len() > FEW {
             self.soap.retrieve(&roots, TO_MACHINES, MACHINE, properties).await?
@@ -185,82 +185,4 @@ fn is_unfinished(state: &str) -> bool {
 
 pub fn uuid_of(machine: &Object) -> String {
     machine.text(UUID).to_lowercase()
-}
-
-/// Every configured vCenter.
-pub struct Fleet(pub Vec<VCenter>);
-
-pub struct Machine<'a> {
-    pub vcenter: &'a VCenter,
-    pub object: Object,
-}
-
-/// What [`Fleet::machines`] found.
-#[derive(Default)]
-pub struct Census<'a> {
-    /// By BIOS UUID, which copies of a machine can share.
-    pub found: HashMap<String, Vec<Machine<'a>>>,
-    /// Why a vCenter could not be asked. What was not found may be there.
-    pub trouble: Option<Error>,
-}
-
-impl Fleet {
-    pub async fn check(&self) -> Result<()> {
-        for vcenter in &self.0 {
-            vcenter.soap.retrieve(&vcenter.roots().await?, &[], "Datacenter", &["name"]).await?;
-        }
-        Ok(())
-    }
-
-    /// `uuids` must be in lower case.
-    pub async fn machines(&self, uuids: &[&str], properties: &[&str]) -> Census<'_> {
-        let properties = &[&[UUID], properties].concat();
-        let mut census = Census::default();
-        for searching in [false, true] {
-            let wanted: &BTreeSet<_> =
-                &uuids.iter().copied().filter(|uuid| !census.found.contains_key(*uuid)).collect();
-            if wanted.is_empty() {
-                break;
-            }
-            let mut asking = Vec::new();
-            for vcenter in &self.0 {
-                asking.push(async move {
-                    if searching {
-                        vcenter.search(wanted, properties).await
-                    } else {
-                        vcenter.recall(wanted, properties).await
-                    }
-                });
-            }
-            for (vcenter, answer) in self.0.iter().zip(futures::future::join_all(asking).await) {
-                for object in
-                    answer.map_err(|error| census.trouble = Some(error)).unwrap_or_default()
-                {
-                    let uuid = uuid_of(&object);
-                    if wanted.contains(uuid.as_str()) {
-                        census.found.entry(uuid).or_default().push(Machine { vcenter, object });
-                    }
-                }
-            }
-            // Searching would only wait for the same vCenter again.
-            if census.trouble.is_some() {
-                break;
-            }
-        }
-        census
-    }
-
-    /// `None` only if every vCenter says so.
-    pub async fn machine(&self, uuid: &str, properties: &[&str]) -> Result<Option<Machine<'_>>> {
-        let uuid = uuid.to_lowercase();
-        let Census { mut found, trouble } = self.machines(&[&uuid], properties).await;
-        let mut copies = found.remove(&uuid).unwrap_or_default();
-        match copies.len() {
-            0 => trouble.map_or(Ok(None), Err),
-            1 => Ok(copies.pop()),
-            count => {
-                Err(Error::precondition(format!("{count} virtual machines have the UUID {uuid}")))
-            }
-        }
-    }
 }
