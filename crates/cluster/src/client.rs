@@ -2,17 +2,16 @@ use std::time::Duration;
 
 use futures::AsyncBufRead;
 use http::{Method, Request, header};
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde_json::value::RawValue;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use crate::error::root_cause;
+use crate::page::Part;
 use crate::{Collection, Error};
 
 const JSON: &str = "application/json";
-const PAGE_SIZE: &str = "500";
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 const UPDATE_ATTEMPTS: u32 = 8;
 
@@ -46,19 +45,19 @@ pub struct Identity {
     pub uid: String,
 }
 
-#[derive(Deserialize)]
-struct Page<'a> {
-    metadata: ListMeta,
-    #[serde(borrow)]
-    items: Option<Vec<&'a RawValue>>,
+/// The time that one request has, from its start to the last byte of its answer.
+#[derive(Clone, Copy)]
+pub(crate) struct Allowance {
+    length: Duration,
+    end: Instant,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub(crate) struct ListMeta {
-    pub resource_version: String,
-    #[serde(rename = "continue")]
-    pub next: String,
+impl Allowance {
+    /// `path`, with the parameter that has the server give up too.
+    pub fn tell(self, path: &str) -> String {
+        let joint = if path.contains('?') { '&' } else { '?' };
+        format!("{path}{joint}timeout={}ms", self.length.as_millis().max(1))
+    }
 }
 
 impl Cluster {
@@ -93,12 +92,7 @@ impl Cluster {
 
     /// Reads one object live. `None` means that it does not exist.
     pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>, Error> {
-        absent_is_none(self.call(Method::GET, path, JSON, None).await)
-    }
-
-    /// Reads any path, such as a pod's log.
-    pub async fn get_bytes(&self, path: &str) -> Result<Vec<u8>, Error> {
-        self.send(Method::GET, path, JSON, None).await
+        absent_is_none(self.call(Method::GET, path, JSON, Vec::new()).await)
     }
 
     pub async fn list<T: DeserializeOwned + Send>(
@@ -114,34 +108,21 @@ impl Cluster {
         Ok(items)
     }
 
-    /// Lists live, a page at a time, and hands over each item's JSON. Items of built-in kinds
-    /// carry no `kind`. Returns the list's resource version.
+    /// Lists live, and hands over each item's JSON as it arrives. Items of built-in kinds carry no
+    /// `kind`. Returns the list's resource version.
     pub async fn list_each(
         &self,
         objects: &Collection,
         each: &mut (dyn FnMut(&str) -> Result<(), Error> + Send),
     ) -> Result<String, Error> {
-        let mut next = String::new();
+        let mut page = self.page(objects, "").await?;
         loop {
-            let page = self.page(objects, &next, each).await?;
-            if page.next.is_empty() {
-                return Ok(page.resource_version);
+            match page.next().await? {
+                Part::Item(json) => each(&json)?,
+                Part::End(list) if list.next.is_empty() => return Ok(list.resource_version),
+                Part::End(list) => page = self.page(objects, &list.next).await?,
             }
-            next = page.next;
         }
-    }
-
-    pub(crate) async fn page(
-        &self,
-        objects: &Collection,
-        next: &str,
-        each: &mut (dyn FnMut(&str) -> Result<(), Error> + Send),
-    ) -> Result<ListMeta, Error> {
-        let path = objects.query(&[("limit", PAGE_SIZE), ("continue", next)]);
-        let body = self.get_bytes(&path).await?;
-        let page: Page = decode(objects.plural(), &body)?;
-        page.items.iter().flatten().try_for_each(|item| each(item.get()))?;
-        Ok(page.metadata)
     }
 
     pub async fn create<T: DeserializeOwned>(
@@ -149,7 +130,7 @@ impl Cluster {
         objects: &Collection,
         object: &Value,
     ) -> Result<T, Error> {
-        self.call(Method::POST, &objects.path(), JSON, Some(object)).await
+        self.call(Method::POST, &objects.path(), JSON, encode(object)?).await
     }
 
     /// Replaces an object, provided that it still has the `resourceVersion` in `object`.
@@ -158,21 +139,21 @@ impl Cluster {
         path: &str,
         object: &Value,
     ) -> Result<T, Error> {
-        self.call(Method::PUT, path, JSON, Some(object)).await
+        self.call(Method::PUT, path, JSON, encode(object)?).await
     }
 
     pub async fn patch<T: DeserializeOwned>(
         &self,
         path: &str,
         kind: Patch,
-        patch: &Value,
+        patch: &impl Serialize,
     ) -> Result<T, Error> {
         let content_type = match kind {
             Patch::Merge => "application/merge-patch+json",
             Patch::Strategic => "application/strategic-merge-patch+json",
             Patch::Json => "application/json-patch+json",
         };
-        self.call(Method::PATCH, path, content_type, Some(patch)).await
+        self.call(Method::PATCH, path, content_type, encode(patch)?).await
     }
 
     /// Reads an object live and applies the merge patch that `edit` makes of it, unless it changed
@@ -204,7 +185,7 @@ impl Cluster {
         grace_seconds: Option<u64>,
     ) -> Result<Option<Value>, Error> {
         let options = json!({"preconditions": {"uid": uid}, "gracePeriodSeconds": grace_seconds});
-        match self.call(Method::DELETE, path, JSON, Some(&options)).await {
+        match self.call(Method::DELETE, path, JSON, encode(&options)?).await {
             Err(error) if error.is_conflict() => Ok(None),
             result => absent_is_none(result),
         }
@@ -234,35 +215,40 @@ impl Cluster {
         method: Method,
         path: &str,
         content_type: &str,
-        body: Option<&Value>,
+        body: Vec<u8>,
     ) -> Result<T, Error> {
-        decode(path, &self.send(method, path, content_type, body).await?)
-    }
-
-    async fn send(
-        &self,
-        method: Method,
-        path: &str,
-        content_type: &str,
-        body: Option<&Value>,
-    ) -> Result<Vec<u8>, Error> {
-        let left = self.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
-        let timeout = left.map_or(self.timeout, |left| left.min(self.timeout));
-        if timeout.is_zero() {
-            return Err(self.unreachable("the time for the request ran out".to_owned()));
-        }
-        let joint = if path.contains('?') { '&' } else { '?' };
-        let path = format!("{path}{joint}timeout={}ms", timeout.as_millis().max(1));
+        let allowance = self.allowance()?;
+        let timed = allowance.tell(path);
         let exchange = async {
             let mut answer = Vec::new();
-            let stream = Box::pin(self.open(method, &path, content_type, body).await?);
+            let stream = Box::pin(self.open(method, &timed, content_type, body).await?);
             futures::io::copy_buf(stream, &mut answer)
                 .await
                 .map_err(|e| self.unreachable(root_cause(&e)))?;
-            Ok(answer)
+            Ok::<_, Error>(answer)
         };
-        let late = |_| self.unreachable(format!("no answer in {timeout:.0?}"));
-        tokio::time::timeout(timeout, exchange).await.map_err(late)?
+        let answer = self.within(allowance, exchange).await??;
+        decode(path, &answer)
+    }
+
+    /// For a request that starts now.
+    pub(crate) fn allowance(&self) -> Result<Allowance, Error> {
+        let now = Instant::now();
+        let left = self.deadline.map(|deadline| deadline.saturating_duration_since(now));
+        let length = left.map_or(self.timeout, |left| left.min(self.timeout));
+        if length.is_zero() {
+            return Err(self.unreachable("the time for the request ran out".to_owned()));
+        }
+        Ok(Allowance { length, end: now + length })
+    }
+
+    pub(crate) async fn within<F: Future>(
+        &self,
+        Allowance { length, end }: Allowance,
+        step: F,
+    ) -> Result<F::Output, Error> {
+        let late = |_| self.unreachable(format!("no answer in {length:.0?}"));
+        tokio::time::timeout_at(end, step).await.map_err(late)
     }
 
     pub(crate) async fn open(
@@ -270,7 +256,7 @@ impl Cluster {
         method: Method,
         path: &str,
         content_type: &str,
-        body: Option<&Value>,
+        body: Vec<u8>,
     ) -> Result<impl AsyncBufRead + use<>, Error> {
         let label = format!("{method} {}", path.split('?').next().unwrap_or(path));
         let request = Request::builder()
@@ -278,7 +264,7 @@ impl Cluster {
             .uri(path)
             .header(header::CONTENT_TYPE, content_type)
             .header(header::USER_AGENT, concat!("unmoor/", env!("CARGO_PKG_VERSION")))
-            .body(body.map(|body| body.to_string().into_bytes()).unwrap_or_default())
+            .body(body)
             .map_err(|error| Error::Config(format!("{label}: {error}")))?;
         self.client.request_stream(request).await.map_err(|error| match error {
             kube::Error::Api(status) => {
@@ -291,6 +277,11 @@ impl Cluster {
     pub(crate) fn unreachable(&self, cause: String) -> Error {
         Error::Unreachable { server: self.server.clone(), cause }
     }
+}
+
+fn encode(body: &impl Serialize) -> Result<Vec<u8>, Error> {
+    serde_json::to_vec(body)
+        .map_err(|error| Error::Config(format!("a request is no JSON: {error}")))
 }
 
 pub(crate) fn decode<'a, T: Deserialize<'a>>(request: &str, json: &'a [u8]) -> Result<T, Error> {

@@ -9,6 +9,7 @@ mod connection;
 mod election;
 mod error;
 mod event;
+mod page;
 mod tail;
 mod watch;
 

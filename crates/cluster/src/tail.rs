@@ -15,7 +15,8 @@ impl Cluster {
         patience: Duration,
     ) -> Result<Vec<u8>, Error> {
         let exchange = async {
-            let mut stream = Box::pin(self.open(Method::GET, path, "text/plain", None).await?);
+            let mut stream =
+                Box::pin(self.open(Method::GET, path, "text/plain", Vec::new()).await?);
             let mut tail = Vec::new();
             loop {
                 let read = (&mut stream).take(most as u64).read_to_end(&mut tail).await;

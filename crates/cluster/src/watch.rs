@@ -1,4 +1,3 @@
-use std::collections::VecDeque;
 use std::pin::Pin;
 use std::time::Duration;
 
@@ -8,8 +7,9 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::time::{sleep, timeout};
 
-use crate::client::{ListMeta, decode};
+use crate::client::decode;
 use crate::error::root_cause;
+use crate::page::{ListMeta, Page, Part};
 use crate::{Cluster, Collection, Error};
 
 /// The server ends each watch after this long, so a longer silence means a dead connection.
@@ -36,7 +36,6 @@ pub struct Watch {
     objects: Collection,
     state: State,
     version: String,
-    ready: VecDeque<Change>,
     retry_after: Option<Duration>,
     failed: bool,
 }
@@ -44,6 +43,7 @@ pub struct Watch {
 enum State {
     Unlisted,
     Listing { next: String },
+    Reading(Box<Page>),
     Closed,
     Open { stream: Pin<Box<dyn AsyncBufRead + Send>>, line: Vec<u8> },
 }
@@ -71,7 +71,6 @@ impl Cluster {
             objects,
             state: State::Unlisted,
             version: String::new(),
-            ready: VecDeque::new(),
             retry_after: None,
             failed: false,
         }
@@ -82,15 +81,14 @@ impl Watch {
     /// The next change. Dropping the future loses none.
     pub async fn next(&mut self) -> Change {
         loop {
-            if let Some(change) = self.ready.pop_front() {
-                return change;
-            }
             if let (true, Some(pause)) = (self.failed, self.retry_after) {
                 sleep(pause).await;
                 self.failed = false;
             }
-            if let Err(error) = self.advance().await {
-                return self.fail(error);
+            match self.advance().await {
+                Ok(Some(change)) => return change,
+                Ok(None) => {}
+                Err(error) => return self.fail(error),
             }
         }
     }
@@ -107,26 +105,26 @@ impl Watch {
         Change::Failed(error)
     }
 
-    async fn advance(&mut self) -> Result<(), Error> {
+    async fn advance(&mut self) -> Result<Option<Change>, Error> {
         let silent = |_| self.cluster.unreachable("the watch fell silent".to_owned());
         match &mut self.state {
             State::Unlisted => {
-                self.ready.push_back(Change::Listing);
                 self.state = State::Listing { next: String::new() };
+                return Ok(Some(Change::Listing));
             }
             State::Listing { next } => {
-                let mut queue = |json: &str| {
-                    self.ready.push_back(Change::Applied(json.to_owned()));
-                    Ok(())
-                };
-                let page = self.cluster.page(&self.objects, next, &mut queue).await?;
-                *next = page.next;
-                if next.is_empty() {
-                    self.version = page.resource_version;
-                    self.ready.push_back(Change::Listed);
-                    self.state = State::Closed;
-                }
+                let page = self.cluster.page(&self.objects, next).await?;
+                self.state = State::Reading(Box::new(page));
             }
+            State::Reading(page) => match page.next().await? {
+                Part::Item(json) => return Ok(Some(Change::Applied(json))),
+                Part::End(list) if list.next.is_empty() => {
+                    self.version = list.resource_version;
+                    self.state = State::Closed;
+                    return Ok(Some(Change::Listed));
+                }
+                Part::End(list) => self.state = State::Listing { next: list.next },
+            },
             State::Closed => {
                 let path = self.objects.query(&[
                     ("watch", "true"),
@@ -134,7 +132,7 @@ impl Watch {
                     ("resourceVersion", &self.version),
                     ("timeoutSeconds", &WATCH_SECONDS.to_string()),
                 ]);
-                let opening = self.cluster.open(Method::GET, &path, "application/json", None);
+                let opening = self.cluster.open(Method::GET, &path, "application/json", Vec::new());
                 let stream = timeout(SILENCE, opening).await.map_err(silent)??;
                 self.state = State::Open { stream: Box::pin(stream), line: Vec::new() };
             }
@@ -144,33 +142,32 @@ impl Watch {
                 read.map_err(|error| self.cluster.unreachable(root_cause(&error)))?;
                 let line = std::mem::take(line);
                 if line.ends_with(b"\n") {
-                    self.accept(&line)?;
-                } else {
-                    // A server that is shutting down ends each watch at once.
-                    self.state = State::Closed;
-                    sleep(FIRST_RETRY).await;
+                    return self.accept(&line);
                 }
+                // A server that is shutting down ends each watch at once.
+                self.state = State::Closed;
+                sleep(FIRST_RETRY).await;
             }
         }
-        Ok(())
+        Ok(None)
     }
 
-    fn accept(&mut self, line: &[u8]) -> Result<(), Error> {
+    fn accept(&mut self, line: &[u8]) -> Result<Option<Change>, Error> {
         let kind = self.objects.plural();
         let notice: Notice = decode(kind, line)?;
         let object = notice.object.get();
         let head: Head = decode(kind, object.as_bytes())?;
-        match notice.r#type {
+        let change = match notice.r#type {
             "ERROR" => {
                 let request = format!("watch {kind}");
                 return Err(Error::Refused { request, code: head.code, message: head.message });
             }
-            "ADDED" | "MODIFIED" => self.ready.push_back(Change::Applied(object.to_owned())),
-            "DELETED" => self.ready.push_back(Change::Deleted(object.to_owned())),
-            _ => {}
-        }
+            "ADDED" | "MODIFIED" => Some(Change::Applied(object.to_owned())),
+            "DELETED" => Some(Change::Deleted(object.to_owned())),
+            _ => None,
+        };
         self.version = head.metadata.resource_version;
         self.retry_after = None;
-        Ok(())
+        Ok(change)
     }
 }
