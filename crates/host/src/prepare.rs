@@ -93,7 +93,11 @@ fn format(
     marked: bool,
 ) -> Result<Superblock> {
     let path = device.path();
-    if !marked && let Some(content) = signatures::recognise(device)? {
+    // A marker may outlast what someone else has put on the disk since.
+    if let Some(content) = signatures::foreign(device)? {
+        return Err(refusal(device, content));
+    }
+    if !marked && let Some(content) = signatures::remains(device)? {
         return Err(refusal(device, content));
     }
     let (options, new_disk) = match intent.blank {

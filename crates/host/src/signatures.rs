@@ -6,10 +6,11 @@ use crate::superblock::EXT_OFFSET;
 use crate::{Device, Result, Superblock};
 
 const KIB: usize = 1024;
+const HEAD: usize = 128 * KIB;
 const MD_RAID: &[u8] = b"\xfc\x4e\x2b\xa9";
 
 /// Each is long enough not to turn up in noise.
-const SIGNATURES: [(usize, &[u8], &str); 24] = [
+const SIGNATURES: [(usize, &[u8], &str); 23] = [
     (0, b"LUKS\xba\xbe", "a LUKS encrypted volume"),
     (512, b"EFI PART", "a GPT partition table"),
     (4 * KIB, b"EFI PART", "a GPT partition table"),
@@ -30,7 +31,6 @@ const SIGNATURES: [(usize, &[u8], &str); 24] = [
     (KIB, b"\x10\x20\xf5\xf2", "an F2FS filesystem"),
     (0, b"bluestore block device", "a Ceph OSD"),
     (0, b"QFI\xfb", "a qcow image"),
-    (0, b"XFSB", "an XFS filesystem whose first superblock is damaged"),
     (8 * KIB, b"OCFSV2", "an OCFS2 filesystem"),
     (64 * KIB, b"\x01\x16\x19\x70", "a GFS2 filesystem"),
     (16 * KIB + 16, b"\0\0\0\x07version", "a member of a ZFS pool"),
@@ -45,18 +45,21 @@ pub(crate) fn has_partition_table(head: &[u8]) -> bool {
         && entries.chunks(16).any(|entry| entry[4] != 0 && entry[8..12] != [0; 4])
 }
 
-/// What the disk holds, if it is anything with a name.
-pub(crate) fn recognise(device: &Device) -> Result<Option<&'static str>> {
-    let mut buffer = Buffer::new(128 * KIB);
-    let head = device.read(0, 128 * KIB, &mut buffer)?;
+/// What the disk holds, if it is something that no mkfs of ours leaves, finished or not.
+pub(crate) fn foreign(device: &Device) -> Result<Option<&'static str>> {
+    let mut buffer = Buffer::new(HEAD);
+    let head = device.read(0, HEAD, &mut buffer)?;
     let at = |offset: usize| head.get(offset..).unwrap_or_default();
-    if let Some((.., name)) =
-        SIGNATURES.iter().find(|(offset, magic, _)| at(*offset).starts_with(magic))
-    {
-        return Ok(Some(name));
-    }
-    if has_partition_table(head) {
-        return Ok(Some("a partition table"));
+    let found = SIGNATURES.iter().find(|(offset, magic, _)| at(*offset).starts_with(magic));
+    Ok(found.map(|&(.., name)| name).or(has_partition_table(head).then_some("a partition table")))
+}
+
+/// What the disk holds, if it is an ext or XFS filesystem without a first superblock.
+pub(crate) fn remains(device: &Device) -> Result<Option<&'static str>> {
+    let mut buffer = Buffer::new(HEAD);
+    let head = device.read(0, HEAD, &mut buffer)?;
+    if head.starts_with(b"XFSB") {
+        return Ok(Some("an XFS filesystem whose first superblock is damaged"));
     }
     // The headers of XFS's first group follow its superblock, and the root's inodes follow those.
     let xfs_header = |sector: &[u8]| {

@@ -238,6 +238,19 @@ fn a_marker_permits_mkfs_only_on_the_volume_that_it_names() {
 }
 
 #[test]
+fn a_marker_permits_no_mkfs_over_what_someone_else_has_written_since() {
+    let (driver, size) = (Driver::start(), 64 * MIB);
+    let cases: [(u64, &[u8], &str); 2] = [(0, b"LUKS\xba\xbe", "LUKS"), (512, b"EFI PART", "GPT")];
+    for (offset, bytes, name) in cases {
+        let volume = driver.volume(name, size, filesystem("ext4"));
+        let marker = format!("unmoor is formatting {}\n", volume.id);
+        volume.write_raw(size - (256 << 10), marker.as_bytes());
+        volume.write_raw(offset, bytes);
+        assert_untouched_and_refused(&volume, name);
+    }
+}
+
+#[test]
 fn recorded_errors_are_repaired_if_that_is_safe_and_refused_if_not() {
     let driver = Driver::start();
     let volume = driver.volume("a", 16 * MIB, filesystem("ext4"));
