@@ -1,15 +1,15 @@
 //! Mounting. Each operation takes effect in one step, so a process that is killed leaves all of a mount or none of it.
 
-use std::ffi::CString;
+use std::ffi::{CString, OsString};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{self, FileType, StatVfs};
+use rustix::fs::{self, FileType, Mode, StatVfs};
 use rustix::io::Errno;
 use rustix::mount::{self as sys, FsOpenFlags, MountFlags, MoveMountFlags, OpenTreeFlags};
 
 use crate::error::Context;
-use crate::place::fd_path;
+use crate::place::{HANDLE, fd_path};
 use crate::{DeviceNumber, Entry, Error, FsType, Kind, MountOptions, Place, Restrictions, Result};
 
 /// An open handle on the root of a mount. What was checked through it is what a bind from it mounts.
@@ -101,16 +101,25 @@ impl Place {
 
     /// Removes what an interrupted [`Place::bind_by_way_of_scratch`] left.
     pub fn clear_scratch(&self) -> Result<()> {
+        // Every publish and unpublish comes by here, and nearly none finds anything.
+        let error = fs::openat(&self.folder, self.scratch_name(), HANDLE, Mode::empty()).err();
+        if error == Some(Errno::NOENT) {
+            return Ok(());
+        }
         let scratch = self.scratch()?;
         scratch.unmount_all()?;
         scratch.remove_if_empty().map(drop)
     }
 
+    fn scratch_name(&self) -> OsString {
+        format!(".{}.unmoor", self.name.display()).into()
+    }
+
     fn scratch(&self) -> Result<Place> {
-        let name = format!(".{}.unmoor", self.name.display());
+        let name = self.scratch_name();
         let folder =
             self.folder.try_clone().doing(|| format!("open the folder of {:?}", self.path))?;
-        Ok(Place { folder, path: self.path.with_file_name(&name), name: name.into() })
+        Ok(Place { folder, path: self.path.with_file_name(&name), name })
     }
 
     /// Makes this file stand for the block device at `node`.

@@ -13,7 +13,7 @@ use crate::error::Context;
 use crate::{DeviceNumber, Error, Mount, Result};
 
 /// Opens a name itself, without reading it, following it or waking its filesystem.
-const HANDLE: OFlags = OFlags::PATH.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
+pub(crate) const HANDLE: OFlags = OFlags::PATH.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
 
 /// A name and an open handle on its folder, so that no later step can be led elsewhere by a symbolic link.
 #[derive(Debug)]
