@@ -150,7 +150,11 @@ impl Unused {
                 Standing::Starting => return Err(Wait::PodStarting { pod: pod.name.clone() }),
                 _ => {}
             }
-            for volume in pod.volumes.iter().filter(|volume| staged.serves(volume)) {
+            // Its volumes are not all listed, and any of its mounts may be of this one.
+            if let Some(problem) = pod.problem.as_ref().filter(|_| pod.mounts > 0) {
+                return Err(Wait::Unreadable { problem: problem.clone() });
+            }
+            for volume in pod.volumes.iter().filter(|volume| may_serve(staged, volume)) {
                 Self::pod(pod)?;
                 if volume.target.mounted().is_some() {
                     return Err(Wait::StillPublished);
@@ -159,6 +163,13 @@ impl Unused {
         }
         Ok(Self(None))
     }
+}
+
+/// A volume whose record is lost is known only by its device.
+fn may_serve(staged: &Staged, volume: &Volume) -> bool {
+    let mounts = staged.target.mounted().zip(volume.target.mounted());
+    staged.serves(volume)
+        || (volume.identity().is_none() && mounts.is_some_and(|(a, b)| a.device == b.device))
 }
 
 impl fmt::Display for Unused {

@@ -123,6 +123,21 @@ fn a_dead_staging_mount_goes_only_when_no_pod_could_be_given_the_empty_folder() 
 }
 
 #[test]
+fn a_dead_staging_mount_stays_under_a_live_pod_whose_record_cannot_be_read() {
+    let mut report = node(Standing::Live, Target::Mounted(layers(1)));
+    report.staged[0].target = Target::Mounted(dead());
+    volume(&mut report).record = Record::Missing;
+    let staging = |report: &Report| plan(report, START, Pace::Asked).pop().unwrap().next;
+    assert_eq!(staging(&report), Err(Wait::PodIsLive));
+    volume(&mut report).target = Target::Mounted(Mounted { device: "259:2".into(), ..layers(1) });
+    assert!(staging(&report).is_ok());
+
+    let pod = &mut report.pods[0];
+    (pod.volumes, pod.mounts, pod.problem) = (Vec::new(), 1, Some("a symlink".into()));
+    assert_eq!(staging(&report), Err(Wait::Unreadable { problem: "a symlink".into() }));
+}
+
+#[test]
 fn no_state_and_no_hurry_gives_an_action_without_its_proof() {
     use Standing::*;
     let mut random = fastrand::Rng::with_seed(4);
