@@ -8,6 +8,7 @@ mod changes;
 mod history;
 mod keeper;
 mod live;
+mod memory;
 mod metrics;
 mod mirror;
 mod node;

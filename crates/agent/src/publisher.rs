@@ -1,16 +1,17 @@
 //! Keeps the node's `NodeReport`, writing only when something differs.
 
 use std::collections::BTreeMap;
+use std::hash::{DefaultHasher, Hasher};
 use std::sync::Arc;
 
 use anyhow::Context;
 use jiff::Timestamp;
-use serde::Deserialize;
 use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::sync::Notify;
 use unmoor_api::node_report::{self, Metadata, NodeReport, Request, Spec, Status};
-use unmoor_cluster::{Cluster, Collection, Patch};
+use unmoor_cluster::{Cluster, Collection, Error, Patch};
 
 use crate::metrics;
 use crate::mirror::{self, Mirror};
@@ -19,8 +20,8 @@ pub struct Publisher {
     cluster: Cluster,
     node: String,
     object: Mirror<Asked>,
-    /// What the API holds, as far as is known.
-    written: Option<Status>,
+    /// The [`digest`] of what the API holds, as far as is known.
+    written: Option<u64>,
 }
 
 #[derive(PartialEq)]
@@ -29,27 +30,35 @@ struct Asked {
     has_status: bool,
 }
 
+/// A step of a JSON patch. As a [`Value`], a full node's status would take megabytes.
+#[derive(Serialize)]
+struct Operation<'a> {
+    op: &'static str,
+    path: &'static str,
+    value: &'a Status,
+}
+
 impl Publisher {
+    /// Also returns the status that is stored, or an empty one.
     pub async fn start(
         cluster: Cluster,
         node: &str,
         changed: &Arc<Notify>,
-    ) -> anyhow::Result<Self> {
-        let stored = cluster.get::<Value>(&Collection::NODE_REPORTS.object(node)).await?;
-        // A report that another version wrote is simply replaced.
-        let stored = stored.and_then(|stored| NodeReport::deserialize(stored).ok());
+    ) -> anyhow::Result<(Self, Status)> {
+        let stored = match cluster.get::<NodeReport>(&Collection::NODE_REPORTS.object(node)).await {
+            // A report that another version wrote is simply replaced.
+            Err(Error::Malformed { .. }) => None,
+            stored => stored?.and_then(|stored| stored.status),
+        };
+        let stored = stored.map(|status| Status { changed: None, ..status });
         let own = Collection::NODE_REPORTS.with_fields(format!("metadata.name={node}"));
         let object = mirror::follow(cluster.watch(own), read, changed.clone());
-        let written = stored.and_then(|stored| stored.status);
+        let written = stored.as_ref().map(digest).transpose()?;
         let publisher = Self { cluster, node: node.to_owned(), object, written };
-        if publisher.written.is_none() {
+        if written.is_none() {
             publisher.create().await?;
         }
-        Ok(publisher)
-    }
-
-    pub fn written(&self) -> Option<&Status> {
-        self.written.as_ref()
+        Ok((publisher, stored.unwrap_or_default()))
     }
 
     pub fn requests(&self) -> BTreeMap<String, Request> {
@@ -58,16 +67,17 @@ impl Publisher {
         own.map(|asked| asked.spec.requests.clone()).unwrap_or_default()
     }
 
+    /// `status.changed` is left for this to set.
     pub async fn publish(&mut self, mut status: Status) -> anyhow::Result<()> {
         node_report::fit(&mut status.report);
-        status.changed = self.written.as_ref().and_then(|written| written.changed);
-        if self.written.as_ref() == Some(&status) && !self.is_lost() {
+        let digest = digest(&status)?;
+        if self.written == Some(digest) && !self.is_lost() {
             return Ok(());
         }
         self.written = None;
         status.changed = Some(Timestamp::now().round(jiff::Unit::Second)?);
         let path = Collection::NODE_REPORTS.status(&self.node);
-        let patch = json!([{"op": "add", "path": "/status", "value": status}]);
+        let patch = [Operation { op: "add", path: "/status", value: &status }];
         match self.cluster.patch::<IgnoredAny>(&path, Patch::Json, &patch).await {
             Err(error) if error.is_not_found() => {
                 self.create().await?;
@@ -75,7 +85,7 @@ impl Publisher {
             }
             outcome => outcome?,
         };
-        self.written = Some(status);
+        self.written = Some(digest);
         metrics::wrote_report();
         Ok(())
     }
@@ -106,6 +116,13 @@ impl Publisher {
             _ => Ok(()),
         }
     }
+}
+
+/// Tells one status from another, without a second copy of the report being kept.
+fn digest(status: &Status) -> serde_json::Result<u64> {
+    let mut hasher = DefaultHasher::new();
+    hasher.write(&serde_json::to_vec(status)?);
+    Ok(hasher.finish())
 }
 
 fn read(json: &str) -> serde_json::Result<(String, Asked)> {

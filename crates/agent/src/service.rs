@@ -18,7 +18,7 @@ use crate::keeper::{Keeper, NEEDS_PROPAGATION};
 use crate::live::Live;
 use crate::publisher::Publisher;
 use crate::runtime::Runtime;
-use crate::{Config, KubeletRoot, Mode, changes, metrics};
+use crate::{Config, KubeletRoot, Mode, changes, memory, metrics};
 
 /// The least time between two rounds, which also bounds the writes to the API.
 const PAUSE: Duration = Duration::from_secs(1);
@@ -29,6 +29,7 @@ const AT_REST: Duration = Duration::from_secs(30);
 
 /// Runs until the process is told to stop.
 pub async fn run(config: Config, cluster: Cluster, telemetry: Telemetry) -> anyhow::Result<()> {
+    memory::configure();
     let Config { mode, node_name: node, .. } = &config;
     let in_pod = std::env::var_os("KUBERNETES_SERVICE_HOST").is_some();
     let root = KubeletRoot::open(&config.kubelet_root, in_pod)?;
@@ -36,11 +37,10 @@ pub async fn run(config: Config, cluster: Cluster, telemetry: Telemetry) -> anyh
 
     let changed = Arc::new(Notify::new());
     changes::watch(&root.path, changed.clone())?;
-    let publisher = Publisher::start(cluster.clone(), node, &changed).await?;
+    let (publisher, stored) = Publisher::start(cluster.clone(), node, &changed).await?;
     let runtime = Runtime { socket: config.runtime_endpoint.clone(), in_pod };
     let live = Live::start(cluster, node, runtime, &changed);
     tracing::info!(node, mode = mode.name(), kubelet_root = root.path, "the agent is starting");
-    let stored = publisher.written().cloned().unwrap_or_default();
     let mut agent = Agent {
         keeper: Keeper::new(live, root, node, Some(stored.report)),
         publisher,
@@ -71,7 +71,7 @@ impl Agent {
                 tracing::warn!(error = format!("{error:#}"), "the report is not up to date");
                 WHILE_TERMINATING
             });
-            return_free_memory();
+            memory::trim();
             sleep(PAUSE).await;
             let _ = timeout(rest.saturating_sub(PAUSE), changed.notified()).await;
         }
@@ -140,14 +140,5 @@ impl Agent {
         let ends = repairs.iter().filter_map(|repair| repair.next.as_ref().err()?.until());
         ends.map(|end| now.duration_until(end).try_into().unwrap_or_default())
             .fold(periodic, Ord::min)
-    }
-}
-
-/// A list of pods or a large report takes megabytes for a moment, which glibc would keep for good.
-fn return_free_memory() {
-    #[cfg(target_env = "gnu")]
-    // SAFETY: malloc_trim takes no pointer, and only releases pages that hold no allocation.
-    unsafe {
-        libc::malloc_trim(0);
     }
 }
