@@ -8,7 +8,7 @@ use std::fs::File;
 use std::io::{self, Read, Write};
 use std::path::Path;
 
-use anyhow::{bail, ensure};
+use anyhow::{Context, bail, ensure};
 use jiff::Timestamp;
 use rustix::fs::{AtFlags, Mode, OFlags, fsync, mkdirat, openat, renameat, unlinkat};
 use rustix::io::Errno;
@@ -19,8 +19,8 @@ use unmoor_model::report::{DECOY_SOURCE_PREFIX, Identity, Target};
 use unmoor_plan::repair::{Action, Place, Step};
 
 use super::folder::Folder;
-use super::mounts::Mounts;
-use super::scan::{CSI_VOLUMES, MAX_RECORD_BYTES};
+use super::mounts::{CSI_VOLUMES, Mounts};
+use super::record::MAX_BYTES;
 
 /// Where a damaged record is kept, under the kubelet's folder, when it is replaced.
 const KEPT_RECORDS: &str = "unmoor-damaged-records";
@@ -45,11 +45,19 @@ pub fn execute(root: &str, node: &str, action: &Action, now: Timestamp) -> anyho
                 remove_empty(&target)?;
             }
         }
-        (Step::WithdrawDecoy, _) => drop(target.unmount_top()?),
+        (Step::WithdrawDecoy, Place::Volume { pod, name: volume }) => {
+            // This step has no proof that the pod has ended, so any other mount may be in use.
+            if decoy_at(root, pod, volume)? != Decoy::Absent {
+                target.unmount_top()?;
+            }
+        }
         (Step::PlaceDecoy, Place::Volume { pod, name: volume }) => {
             place_decoy(&parent, name, now)?;
-            if covers_another_mount(root, pod, volume)? {
+            // Such a driver deletes recursively after its one unmount, so nothing may lie beneath.
+            let found = decoy_at(root, pod, volume);
+            if !matches!(found, Ok(Decoy::Alone | Decoy::Absent)) {
                 target.unmount_top()?;
+                found.context("the tmpfs was taken back, as what lies beneath it is unknown")?;
                 bail!("another mount appeared there, so the tmpfs was taken back");
             }
         }
@@ -89,12 +97,22 @@ fn place_decoy(parent: &Folder, name: &str, now: Timestamp) -> io::Result<()> {
     Ok(mount(source, target.pinned_path(), "tmpfs", flags, c"size=4k,mode=0500")?)
 }
 
-/// Such a driver deletes recursively after its one unmount, so nothing may lie beneath the tmpfs.
-fn covers_another_mount(root: &str, pod: &str, volume: &str) -> io::Result<bool> {
-    let path = format!("{CSI_VOLUMES}/{volume}/mount");
-    Ok(Mounts::read(root)?.pods.get(pod).is_some_and(|tree| {
-        matches!(tree.target(&path), Some(Target::Mounted(_))) && tree.has_decoy_on_top(&path)
-    }))
+/// Whether the agent's tmpfs is the top mount on a volume's target.
+#[derive(PartialEq)]
+enum Decoy {
+    Absent,
+    Alone,
+    AmongOthers,
+}
+
+fn decoy_at(root: &str, pod: &str, volume: &str) -> io::Result<Decoy> {
+    let (mounts, path) = (Mounts::read(root)?, format!("{CSI_VOLUMES}/{volume}/mount"));
+    let tree = mounts.pods.get(pod).filter(|tree| tree.has_decoy_on_top(&path));
+    Ok(match tree.and_then(|tree| tree.target(&path)) {
+        None => Decoy::Absent,
+        Some(Target::Decoy { .. }) => Decoy::Alone,
+        Some(_) => Decoy::AmongOthers,
+    })
 }
 
 fn record(identity: &Identity, volume: &str, node: &str) -> VolData {
@@ -112,7 +130,7 @@ fn record(identity: &Identity, volume: &str, node: &str) -> VolData {
 fn keep_damaged_record(root: &Folder, volume: &Folder, name: &str) -> io::Result<()> {
     let mut damaged = Vec::new();
     if let Some(file) = volume.file(VOL_DATA)? {
-        file.take(MAX_RECORD_BYTES).read_to_end(&mut damaged)?;
+        file.take(MAX_BYTES).read_to_end(&mut damaged)?;
     }
     if damaged.is_empty() {
         return Ok(());

@@ -9,6 +9,7 @@ mod folder;
 mod holders;
 mod mounts;
 mod probe;
+mod record;
 mod scan;
 
 use std::path::Path;

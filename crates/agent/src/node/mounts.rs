@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io::{self, BufRead, BufReader};
 use std::ops::Bound;
 
@@ -12,6 +13,8 @@ use unmoor_model::mountinfo::MountEntry;
 use unmoor_model::report::{DECOY_SOURCE_PREFIX, Mounted, Target};
 
 pub const MOUNTINFO: &str = "/proc/thread-self/mountinfo";
+/// In a pod's folder.
+pub const CSI_VOLUMES: &str = "volumes/kubernetes.io~csi";
 const READ_ATTEMPTS: usize = 10;
 
 /// The mounts under the kubelet's folder.
@@ -63,7 +66,12 @@ impl Mounts {
         let Some(path) = below(path, root) else { return };
         if let Some(path) = path.strip_prefix("pods/") {
             let (uid, path) = path.split_once('/').unwrap_or((path, ""));
-            self.pods.entry(uid.to_owned()).or_default().add(path, entry);
+            let tree = self.pods.entry(uid.to_owned()).or_default();
+            if path.starts_with("volumes/") && below(path, CSI_VOLUMES).is_none() {
+                tree.add_to_count(path, entry);
+            } else {
+                tree.add(path, entry);
+            }
         } else if let Some(VolumePath::BlockPublish { pod_uid, volume }) = VolumePath::parse(path) {
             let volumes = self.block.entry(pod_uid.to_owned()).or_default();
             let mut stack = Stack::default();
@@ -101,31 +109,43 @@ pub fn device(entry: &MountEntry) -> String {
 
 /// Mounts by relative path.
 #[derive(Default)]
-pub struct Tree(BTreeMap<Box<str>, Stack>);
+pub struct Tree {
+    stacks: BTreeMap<Box<str>, Stack>,
+    /// Secrets and the like, which are most of a node's mounts: by a hash of the path, in order.
+    only_counted: Vec<(u64, Link)>,
+}
 
 impl Tree {
     fn add(&mut self, path: &str, entry: &MountEntry) {
-        self.0.entry(path.into()).or_default().push(entry);
+        self.stacks.entry(path.into()).or_default().push(entry);
+    }
+
+    fn add_to_count(&mut self, path: &str, entry: &MountEntry) {
+        let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(path);
+        let index = self.only_counted.partition_point(|(other, _)| *other <= hash);
+        self.only_counted.insert(index, (hash, (entry.id, entry.parent)));
     }
 
     pub fn has(&self, path: &str) -> bool {
-        self.0.contains_key(path)
+        self.stacks.contains_key(path)
     }
 
     pub fn count(&self) -> u32 {
-        self.0.values().map(Stack::layers).sum()
+        let by_path = self.only_counted.chunk_by(|a, b| a.0 == b.0);
+        let counted = by_path.map(|lines| layers(lines.iter().map(|(_, link)| *link)));
+        self.stacks.values().map(Stack::layers).chain(counted).sum()
     }
 
     /// The mount points below `folder`, relative to it.
     pub fn under(&self, folder: &str) -> impl Iterator<Item = &str> {
         let prefix = format!("{folder}/");
-        let from = self.0.range::<str, _>((Bound::Included(&*prefix), Bound::Unbounded));
+        let from = self.stacks.range::<str, _>((Bound::Included(&*prefix), Bound::Unbounded));
         from.map_while(move |(path, _)| path.strip_prefix(&prefix))
     }
 
     /// `None` if nothing is mounted on `path`.
     pub fn target(&self, path: &str) -> Option<Target> {
-        let stack = self.0.get(path)?;
+        let stack = self.stacks.get(path)?;
         let nested = self.under(path).count().try_into().unwrap_or(u32::MAX);
         Some(match stack.decoy {
             Some(placed) if stack.layers() == 1 && nested == 0 => Target::Decoy { placed },
@@ -135,14 +155,30 @@ impl Tree {
 
     /// Whether the top mount on `path` is the agent's tmpfs.
     pub fn has_decoy_on_top(&self, path: &str) -> bool {
-        self.0.get(path).is_some_and(|stack| stack.decoy.is_some())
+        self.stacks.get(path).is_some_and(|stack| stack.decoy.is_some())
     }
+}
+
+/// A mount's id, and its parent's.
+type Link = (u64, u64);
+
+/// How many mounts lie on top of each other, given the lines that name one mount point.
+///
+/// Where the kubelet's folder is a shared bind of itself, propagation lists every mount twice.
+/// Those twins have parents elsewhere, while a layer's parent is the layer beneath it.
+fn layers(links: impl ExactSizeIterator<Item = Link>) -> u32 {
+    if links.len() == 1 {
+        return 1;
+    }
+    let parents: HashMap<u64, u64> = links.collect();
+    let bottoms = parents.values().filter(|parent| !parents.contains_key(parent)).count();
+    parents.len().div_ceil(bottoms.max(1)).try_into().unwrap_or(u32::MAX)
 }
 
 /// The lines that name one mount point. The other fields describe the last of them.
 #[derive(Default)]
 pub struct Stack {
-    parents: Vec<(u64, u64)>,
+    links: Vec<Link>,
     device: (u32, u32),
     fs_type: Box<str>,
     decoy: Option<Timestamp>,
@@ -150,8 +186,8 @@ pub struct Stack {
 
 impl Stack {
     fn push(&mut self, entry: &MountEntry) {
-        self.parents.reserve_exact(1);
-        self.parents.push((entry.id, entry.parent));
+        self.links.reserve_exact(1);
+        self.links.push((entry.id, entry.parent));
         self.device = entry.device;
         self.fs_type = entry.fs_type.into();
         let second = entry.source.strip_prefix(DECOY_SOURCE_PREFIX).and_then(|it| it.parse().ok());
@@ -159,15 +195,8 @@ impl Stack {
         self.decoy = second.and_then(|second| Timestamp::from_second(second).ok());
     }
 
-    /// Where the kubelet's folder is a shared bind of itself, propagation lists every mount twice.
-    /// Those twins have parents elsewhere, while a layer's parent is the layer beneath it.
     fn layers(&self) -> u32 {
-        if self.parents.len() == 1 {
-            return 1;
-        }
-        let parents: HashMap<u64, u64> = self.parents.iter().copied().collect();
-        let bottoms = parents.values().filter(|parent| !parents.contains_key(parent)).count();
-        parents.len().div_ceil(bottoms.max(1)).try_into().unwrap_or(u32::MAX)
+        layers(self.links.iter().copied())
     }
 
     pub fn mounted(&self) -> Mounted {
@@ -177,5 +206,30 @@ impl Stack {
             fs_type: self.fs_type.to_string(),
             ..Mounted::default()
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn mounts_that_are_only_counted_count_by_layer_and_not_by_twin() {
+        let mut mounts = Mounts::default();
+        for (id, parent, path) in [
+            (10, 1, "secret/twinned"),
+            (11, 1, "secret/stacked"),
+            (12, 2, "secret/twinned"),
+            (13, 11, "secret/stacked"),
+            (14, 1, "csi-like/a"),
+            (15, 1, "csi/pv/mount"),
+        ] {
+            let path = format!("/k/pods/u/volumes/kubernetes.io~{path}");
+            let line = format!("{id} {parent} 0:9 / {path} rw - tmpfs tmpfs rw");
+            mounts.add("/k", &MountEntry::parse(&line).unwrap());
+        }
+        let tree = &mounts.pods["u"];
+        assert_eq!((tree.count(), tree.stacks.len()), (5, 1));
+        assert!(tree.has("volumes/kubernetes.io~csi/pv/mount"));
     }
 }

@@ -4,20 +4,18 @@
 //! server has stopped answering cannot hold a scan up.
 
 use std::collections::BTreeMap;
-use std::io::{self, Read};
+use std::io;
 use std::path::Path;
 
-use unmoor_model::kubelet::{VOL_DATA, VolData};
-use unmoor_model::report::{Identity, Pod, Record, Report, Staged, SubPath, Target, Volume};
+use unmoor_model::kubelet::VOL_DATA;
+use unmoor_model::report::{Pod, Record, Report, Staged, SubPath, Target, Volume};
 
 use super::folder::Folder;
-use super::mounts::{Mounts, Tree};
+use super::mounts::{CSI_VOLUMES, Mounts, Tree};
+use super::record;
 
-pub const CSI_VOLUMES: &str = "volumes/kubernetes.io~csi";
-pub const STAGING: &str = "plugins/kubernetes.io/csi";
+const STAGING: &str = "plugins/kubernetes.io/csi";
 const SUB_PATHS: &str = "volume-subpaths";
-/// The kubelet writes a few hundred bytes.
-pub const MAX_RECORD_BYTES: u64 = 16 * 1024;
 
 /// The part of a report that the node's disk and kernel give. Pods are sorted by UID.
 pub fn scan(root: &str) -> io::Result<Report> {
@@ -50,7 +48,7 @@ fn pod(root: &Folder, pods: &Folder, mounts: &Mounts, uid: String) -> Pod {
     for (name, binds) in mounts.block.get(&uid).unwrap_or(&BTreeMap::new()) {
         pod.mounts += u32::try_from(binds.len()).unwrap_or(u32::MAX);
         let data = root.enter(&format!("{STAGING}/volumeDevices/{name}/data"));
-        let record = data.and_then(|data| data.map_or(Ok(Record::Missing), |it| record(&it)));
+        let record = data.and_then(|data| data.map_or(Ok(Record::Missing), |it| record::read(&it)));
         pod.volumes.push(Volume {
             name: name.clone(),
             block: true,
@@ -77,7 +75,9 @@ fn volumes(pods: &Folder, uid: &str, tree: &Tree, found: &mut Vec<Volume>) -> io
     ["", "volumes", CSI_VOLUMES].iter().try_for_each(|path| expect_no_mount(tree, path))?;
     let Some(folder) = pods.enter(&format!("{uid}/{CSI_VOLUMES}"))? else { return Ok(()) };
     let mut outcome = Ok(());
-    for name in folder.names()? {
+    let names = folder.names()?;
+    found.reserve_exact(names.len());
+    for name in names {
         match read_volume(&folder, &name, tree, &format!("{CSI_VOLUMES}/{name}"), "mount") {
             Ok(Some((record, target))) => {
                 found.push(Volume { name, record, target, ..Volume::default() });
@@ -140,7 +140,7 @@ fn read_volume(
             Some(_) => Target::HoldsFiles,
         },
     };
-    Ok(Some((record(&folder)?, target)))
+    Ok(Some((record::read(&folder)?, target)))
 }
 
 fn expect_no_mount(tree: &Tree, path: &str) -> io::Result<()> {
@@ -148,34 +148,4 @@ fn expect_no_mount(tree: &Tree, path: &str) -> io::Result<()> {
         true => Err(io::Error::other(format!("something is mounted on ./{path}"))),
         false => Ok(()),
     }
-}
-
-fn record(folder: &Folder) -> io::Result<Record> {
-    let Some(file) = folder.file(VOL_DATA)? else { return Ok(Record::Missing) };
-    let mut json = Vec::with_capacity(512);
-    if file.take(MAX_RECORD_BYTES + 1).read_to_end(&mut json)? as u64 > MAX_RECORD_BYTES {
-        return Err(io::Error::other(format!("{VOL_DATA} is over {MAX_RECORD_BYTES} bytes")));
-    }
-    Ok(match parse_record(&json) {
-        Ok(identity) => Record::Intact(identity),
-        Err(why) => Record::Damaged { why },
-    })
-}
-
-/// A record is damaged exactly when the kubelet cannot use it. That reads the first JSON value and
-/// ignores what follows, and knows no byte order mark.
-fn parse_record(json: &[u8]) -> Result<Identity, String> {
-    let first = serde_json::Deserializer::from_slice(json).into_iter::<VolData>().next();
-    let data = first.ok_or("the file is empty")?.map_err(|error| {
-        format!(
-            "not the JSON that the kubelet reads (line {}, column {})",
-            error.line(),
-            error.column()
-        )
-    })?;
-    if data.driver_name.is_empty() || data.volume_handle.is_empty() {
-        return Err("driverName or volumeHandle is missing".into());
-    }
-    let ephemeral = data.volume_lifecycle_mode == "Ephemeral";
-    Ok(Identity { driver: data.driver_name, handle: data.volume_handle, ephemeral })
 }
