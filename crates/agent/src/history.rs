@@ -27,9 +27,6 @@ pub fn carry_over(last: &Report, report: &mut Report, now: Timestamp) {
 }
 
 fn carry_over_pod(last: &Pod, pod: &mut Pod, now: Timestamp) {
-    if pod.name.is_empty() {
-        (pod.namespace, pod.name) = (last.namespace.clone(), last.name.clone());
-    }
     let has_ended = pod.has_ended();
     // The driver's turn begins only when the subPaths are gone.
     let same_sub_paths = last.sub_paths.len() == pod.sub_paths.len();

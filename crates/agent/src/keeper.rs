@@ -140,7 +140,7 @@ impl<W: Witnesses> Keeper<W> {
         let scan = self.scanner.run(SCAN_DEADLINE, move || node::scan(&root)).await;
         let mut report = scan.with_context(|| format!("cannot read {}", self.root.path))?;
         report.boot_id.clone_from(&self.boot_id);
-        testimony.join(&mut report);
+        testimony.join(&mut report, &self.report);
         self.identify_lost_volumes(&mut report).await;
         let now = self.witnesses.now();
         history::carry_over(&self.report, &mut report, Timestamp::from_second(now.as_second())?);

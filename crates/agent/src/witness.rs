@@ -58,8 +58,9 @@ pub struct Attempt {
 }
 
 impl Testimony {
-    /// Adds names, standing and containers to a scan, and the pods that have no folder.
-    pub(crate) fn join(self, report: &mut Report) {
+    /// Adds names, standing and containers to a scan, and the pods that have no folder. A pod that
+    /// both witnesses have forgotten keeps the name that it has in the `last` report.
+    pub(crate) fn join(self, report: &mut Report, last: &Report) {
         let scanned = std::mem::take(&mut report.pods);
         let mut pods: BTreeMap<_, _> = scanned.into_iter().map(|it| (it.uid.clone(), it)).collect();
         let running = || self.runtime.iter().flatten().filter(|(_, pod)| pod.running > 0);
@@ -75,7 +76,7 @@ impl Testimony {
             pods.entry(uid.clone()).or_insert_with(|| Pod { uid: uid.clone(), ..Pod::default() });
         }
         for pod in pods.values_mut() {
-            self.describe(pod);
+            self.describe(pod, last);
             pod.problem = pod.problem.take().or_else(|| wrong_root.clone());
             if !pod.has_ended() {
                 pod.sub_paths = Vec::new();
@@ -89,7 +90,7 @@ impl Testimony {
             .extend([self.api.err(), self.runtime.err(), wrong_root].into_iter().flatten());
     }
 
-    fn describe(&self, pod: &mut Pod) {
+    fn describe(&self, pod: &mut Pod, last: &Report) {
         if let Ok(runtime) = &self.runtime {
             let known = runtime.get(&pod.uid).cloned().unwrap_or_default();
             (pod.namespace, pod.name) = (known.namespace, known.name);
@@ -103,6 +104,11 @@ impl Testimony {
             Ok(None) if is_static(&pod.uid) => pod.standing = Standing::Live,
             Ok(None) => pod.standing = Standing::Gone,
             Err(_) => pod.standing = Standing::Unknown,
+        }
+        if pod.name.is_empty()
+            && let Some(known) = last.pod(&pod.uid)
+        {
+            (pod.namespace, pod.name) = (known.namespace.clone(), known.name.clone());
         }
         pod.ignored |= self.node_is_ignored || self.ignored_namespaces.contains(&pod.namespace);
     }

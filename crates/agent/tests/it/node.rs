@@ -26,6 +26,8 @@ pub struct Script {
     pub live: Option<Testimony>,
     pub has_persistent_volume: bool,
     pub attempts: Vec<Attempt>,
+    /// What happens on the node right after the next step.
+    pub meanwhile: Option<Box<dyn FnOnce()>>,
 }
 
 impl Witnesses for Script {
@@ -44,6 +46,9 @@ impl Witnesses for Script {
 
     async fn record(&mut self, attempt: &Attempt) {
         self.attempts.push(attempt.clone());
+        if let Some(happen) = self.meanwhile.take() {
+            happen();
+        }
     }
 }
 
@@ -91,6 +96,7 @@ impl Node {
             live: None,
             has_persistent_volume: true,
             attempts: Vec::new(),
+            meanwhile: None,
         };
         let keeper = Keeper::new(script, KubeletRoot::open(&root, false).unwrap(), "node-a", None);
         Self { keeper, top, root, staging, _folder: folder }

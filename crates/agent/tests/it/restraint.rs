@@ -7,7 +7,7 @@ use unmoor_agent::Mode::{Observe, Recover};
 use unmoor_model::report::Standing::*;
 use unmoor_plan::repair::Wait;
 
-use crate::node::{Node, mounts_on, record_of, tmpfs};
+use crate::node::{Node, mounts_on, record_of, tmpfs, unmount};
 
 #[tokio::test]
 async fn observe_mode_changes_nothing() {
@@ -135,4 +135,31 @@ async fn an_ignored_node_is_reported_and_left_alone() {
     node.run(Recover, 600).await;
     node.ask("old").await;
     assert_eq!((mounts_on(&target), node.waits()), (2, vec![Wait::Ignored]));
+}
+
+#[tokio::test]
+async fn a_pod_of_an_ignored_namespace_is_left_alone_after_both_witnesses_forget_it() {
+    let mut node = Node::new();
+    let target = node.publish("old", Live, 2);
+    let testimony = &mut node.script().testimony;
+    testimony.api.as_mut().unwrap().get_mut("old").unwrap().namespace = "db".into();
+    testimony.ignored_namespaces.insert("db".into());
+    node.run(Recover, 0).await;
+    node.set("old", Gone, 0);
+    node.run(Recover, 600).await;
+    assert_eq!((mounts_on(&target), node.waits()), (2, vec![Wait::Ignored]));
+}
+
+#[tokio::test]
+async fn a_volume_that_has_taken_the_place_of_the_tmpfs_is_not_taken_back() {
+    let mut node = Node::new();
+    let (first, second) = (node.publish("a", Terminating, 0), node.publish("b", Terminating, 0));
+    node.run(Recover, 10).await;
+    let (staging, target) = (node.staging.clone(), second.clone());
+    node.script().meanwhile = Some(Box::new(move || {
+        unmount(&target).and_then(|()| mount::mount_bind(&staging, &target)).unwrap();
+    }));
+    node.keeper.withdraw_decoys().await.unwrap();
+    assert_eq!((mounts_on(&first), mounts_on(&second)), (0, 1));
+    assert!(second.join("data").exists());
 }
