@@ -79,7 +79,7 @@ impl<'a> Planner<'a> {
 
     /// Whether this Fence has begun to change things, and so keeps the node tainted.
     pub fn has_acted(&self) -> bool {
-        matches!(self.status.phase, Phase::PoweringOff | Phase::Moving | Phase::Moved)
+        self.status.phase.has_acted()
     }
 
     fn told_to_let_go(&self) -> Option<&'static str> {
@@ -183,7 +183,9 @@ impl<'a> Planner<'a> {
 
     pub fn keep_tainted(&mut self) -> Stage {
         let is_ours = self.view.node.is_some() && !self.is_replaced();
-        if self.has_acted() && is_ours && !self.view.has(OwnTaint::Fenced) {
+        // A release that is still owed a start has swept the taint, which must not come back.
+        let is_wanted = self.told_to_let_go().is_none() || self.has_unresolved_call();
+        if self.has_acted() && is_ours && is_wanted && !self.view.has(OwnTaint::Fenced) {
             return self.act(Step::Taint);
         }
         Continue(())

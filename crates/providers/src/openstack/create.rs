@@ -4,7 +4,8 @@ use serde_json::json;
 
 use super::ZONE_KEY;
 use super::api::Service;
-use super::volumes::{CLUSTER_KEY, Cinder, Record, gave_up, listing};
+use super::disks::Cinder;
+use super::volumes::{CLUSTER_KEY, Record, gave_up, listing};
 use crate::shared::{Params, create_once};
 use crate::{Disks, Error, ErrorKind, GIB, Map, NewVolume, Result, Source, Volume};
 
@@ -57,7 +58,7 @@ impl Cinder {
         }
         if request.access.multi_node && !volume.multiattach {
             // Only one made just now is known to be nobody's.
-            if found.is_changing() {
+            if found.status == "creating" {
                 self.delete(&volume.id).await?;
             }
             let why = "access from several nodes needs a parameter type that has multiattach=\"<is> True\"";
@@ -75,7 +76,8 @@ impl Cinder {
 
     async fn named(&self, name: &str) -> Result<Option<Record>> {
         let mut found: Vec<Record> = self.api.all(listing().query("name", name), "volumes").await?;
-        found.retain(|volume| volume.status != "deleting");
+        // Cinder drops a filter that the operator has not allowed, and says nothing.
+        found.retain(|volume| volume.name.as_deref() == Some(name) && volume.status != "deleting");
         if found.len() > 1 {
             let ids: Vec<_> = found.iter().map(|volume| &volume.id).collect();
             return Err(Error::failed(format!("volumes {ids:?} are all named {name}: keep one")));

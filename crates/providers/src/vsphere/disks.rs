@@ -3,17 +3,18 @@
 use async_trait::async_trait;
 
 use super::cluster::Cluster;
-use super::cns::{MIB, Record, converge, look_again};
+use super::cns::{Record, look_again};
 use super::config::Config;
 use super::create::{profile, source_of};
 use super::devices::{self, DiskPath, plain_uuid};
+use super::fleet::{Fleet, Machine};
 use super::in_tree::IN_TREE_PATH;
-use super::vcenter::{Fleet, Machine, VCenter};
+use super::vcenter::VCenter;
 use super::xml::{Xml, element, id, text};
-use crate::shared::Params;
+use crate::shared::{Params, converge};
 use crate::{
-    Access, Capabilities, Disks, Error, ErrorKind, Map, NewSnapshot, NewVolume, Page, PageRequest,
-    Result, SizeRange, Snapshot, SnapshotFilter, Volume,
+    Access, Capabilities, Disks, Error, ErrorKind, MIB, Map, NewVolume, Page, PageRequest, Result,
+    SizeRange, Snapshots, Volume,
 };
 
 pub struct Storage {
@@ -106,7 +107,8 @@ impl Storage {
 }
 
 async fn holders_of(vcenter: &VCenter, volume: &Record) -> Result<Vec<String>> {
-    Ok(vcenter.holders(std::slice::from_ref(volume)).await?.remove(volume.id()).unwrap_or_default())
+    let mut holders = vcenter.holders(std::slice::from_ref(volume)).await?;
+    holders.remove(volume.id()).unwrap_or(Ok(Vec::new()))
 }
 
 fn in_use(handle: &str, holder: &str) -> Error {
@@ -194,7 +196,7 @@ impl Disks for Storage {
             // An attach that we gave up on must not land after we have said "detached".
             machine.vcenter.outwait("attachvolume").await?;
             let Some(machine) = self.fleet.machine(node, &devices::PROPERTIES).await? else {
-                return Ok(());
+                return self.require_not_held_by(handle, node).await;
             };
             // What the in-tree plugin attached is unknown to CNS.
             if let Some(disk) = machine.disk(handle)?.filter(|disk| disk.id().is_none()) {
@@ -222,7 +224,11 @@ impl Disks for Storage {
 
     async fn get(&self, handle: &str) -> Result<Volume> {
         let (vcenter, volume) = self.existing(handle).await?;
-        let attached_to = holders_of(vcenter, &volume).await?;
+        let attached_to = match holders_of(vcenter, &volume).await {
+            // Its datastore may be out of reach, which is what the caller asks about.
+            Err(_) if volume.problem().is_some() => Vec::new(),
+            holders => holders?,
+        };
         Ok(Volume { id: handle.to_owned(), attached_to, ..describe(&volume) })
     }
 
@@ -239,7 +245,9 @@ impl Disks for Storage {
                     .find(|(_, id)| *id == volume.id())
                     .map(|(path, _)| path.as_str());
                 let id = path.or(volume.label(IN_TREE_PATH)).unwrap_or(volume.id()).to_owned();
-                let attached_to = holders.remove(volume.id()).unwrap_or_default();
+                // One unreadable disk must not hide the others.
+                let attached_to =
+                    holders.remove(volume.id()).and_then(Result::ok).unwrap_or_default();
                 all.push(Volume { id, attached_to, ..describe(volume) });
             }
         }
@@ -279,21 +287,7 @@ impl Disks for Storage {
         .await
     }
 
-    async fn create_snapshot(&self, request: &NewSnapshot) -> Result<Snapshot> {
-        Params::new([&request.parameters]).finish()?;
-        self.require_unused_name(&request.volume, &request.name).await?;
-        self.snapshot_named(&request.volume, &request.name).await
-    }
-
-    async fn delete_snapshot(&self, snapshot: &str) -> Result<()> {
-        self.remove_snapshot(snapshot).await
-    }
-
-    async fn list_snapshots(
-        &self,
-        filter: &SnapshotFilter,
-        page: &PageRequest,
-    ) -> Result<Page<Snapshot>> {
-        page.cut(self.snapshots(filter).await?, |snapshot| &snapshot.id)
+    fn snapshotter(&self) -> Result<&dyn Snapshots> {
+        Ok(self)
     }
 }

@@ -6,6 +6,7 @@ mod config;
 mod create;
 mod devices;
 mod disks;
+mod fleet;
 mod in_tree;
 mod inventory;
 mod node;
@@ -28,10 +29,10 @@ pub struct Args {
     pub vsphere_topology_label: Vec<String>,
 }
 
-fn connect(settings: &Settings) -> Result<(config::Config, vcenter::Fleet)> {
+fn connect(settings: &Settings) -> Result<(config::Config, fleet::Fleet)> {
     let config = config::read(settings.required_config("a csi-vsphere.conf")?)?;
     let all = config.servers.iter().map(vcenter::VCenter::new).collect::<Result<_>>()?;
-    Ok((config, vcenter::Fleet(all)))
+    Ok((config, fleet::Fleet(all)))
 }
 
 pub(crate) async fn power(settings: &Settings) -> Result<Arc<dyn Power>> {
@@ -40,7 +41,7 @@ pub(crate) async fn power(settings: &Settings) -> Result<Arc<dyn Power>> {
 
 pub(crate) async fn disks(args: &DiskArgs) -> Result<Arc<dyn Disks>> {
     let (config, fleet) = connect(&args.settings)?;
-    let cluster = cluster::Cluster::around_us().await?;
+    let cluster = cluster::Cluster::around_us().await;
     Ok(Arc::new(disks::Storage::new(config, fleet, cluster)?))
 }
 
