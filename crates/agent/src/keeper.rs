@@ -159,10 +159,10 @@ impl<W: Witnesses> Keeper<W> {
     }
 
     async fn identify_lost_volumes(&mut self, report: &mut Report) {
-        let ended = report.pods.iter_mut().filter(|pod| pod.has_ended());
-        for volume in ended.flat_map(|pod| &mut pod.volumes) {
-            if volume.record.identity().is_none() {
-                volume.persistent_volume = self.witnesses.persistent_volume(&volume.name).await;
+        for pod in report.pods.iter_mut().filter(|pod| pod.has_ended()) {
+            for volume in pod.volumes.iter_mut().filter(|it| it.record.identity().is_none()) {
+                volume.persistent_volume =
+                    self.witnesses.persistent_volume(&volume.name, &pod.namespace).await;
             }
         }
     }

@@ -105,16 +105,11 @@ impl Witnesses for Live {
         Testimony { api, runtime, drivers, node_is_ignored, ignored_namespaces }
     }
 
-    async fn persistent_volume(&mut self, name: &str) -> Option<Identity> {
+    async fn persistent_volume(&mut self, name: &str, namespace: &str) -> Option<Identity> {
         let volume = self.cluster.get::<Value>(&Collection::VOLUMES.object(name)).await;
         let volume =
             volume.inspect_err(|error| tracing::warn!(%error, "cannot read a volume")).ok()??;
-        let field = |name: &str| Some(volume["spec"]["csi"][name].as_str()?.to_owned());
-        Some(Identity {
-            driver: field("driver")?,
-            handle: field("volumeHandle")?,
-            ephemeral: false,
-        })
+        identity_for(&volume, namespace)
     }
 
     /// The Event goes on the pod, or on the Node if the pod or its namespace is gone.
@@ -209,6 +204,18 @@ fn read_drivers(json: &str) -> serde_json::Result<(String, Vec<String>)> {
     Ok((name(&node["metadata"]), drivers.map(name).collect()))
 }
 
+/// A pod's author names its inline volumes, and may name one after somebody else's PersistentVolume.
+/// `namespace` is empty for a pod that nobody remembers.
+fn identity_for(volume: &Value, namespace: &str) -> Option<Identity> {
+    let spec = &volume["spec"];
+    let field = |name: &str| Some(spec["csi"][name].as_str()?.to_owned());
+    (namespace.is_empty() || spec["claimRef"]["namespace"] == namespace).then_some(Identity {
+        driver: field("driver")?,
+        handle: field("volumeHandle")?,
+        ephemeral: false,
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::json;
@@ -239,5 +246,14 @@ mod tests {
             let (uid, pod) = read_pod(&json).unwrap();
             assert_eq!((uid.as_str(), pod.standing), expected, "{json}");
         }
+    }
+
+    #[test]
+    fn a_volume_claimed_in_another_namespace_identifies_nothing() {
+        let volume = serde_json::json!({"spec": {
+            "claimRef": {"namespace": "shop"}, "csi": {"driver": "d", "volumeHandle": "h"},
+        }});
+        let handle = |namespace| identity_for(&volume, namespace).map(|found| found.handle);
+        assert_eq!(["shop", "", "other"].map(handle), [Some("h".into()), Some("h".into()), None]);
     }
 }

@@ -10,8 +10,12 @@ use unmoor_plan::repair::{Action, Fault};
 pub trait Witnesses {
     fn now(&self) -> Timestamp;
     fn testimony(&mut self, depth: Depth) -> impl Future<Output = Testimony>;
-    /// `None` unless a CSI PersistentVolume has this name.
-    fn persistent_volume(&mut self, name: &str) -> impl Future<Output = Option<Identity>>;
+    /// `None` unless a CSI PersistentVolume has this name, and could be that of a pod in `namespace`.
+    fn persistent_volume(
+        &mut self,
+        name: &str,
+        namespace: &str,
+    ) -> impl Future<Output = Option<Identity>>;
     fn record(&mut self, attempt: &Attempt) -> impl Future<Output = ()>;
 }
 

@@ -39,7 +39,7 @@ impl Witnesses for Script {
         self.live.as_ref().filter(|_| depth == Depth::Proof).unwrap_or(&self.testimony).clone()
     }
 
-    async fn persistent_volume(&mut self, _: &str) -> Option<Identity> {
+    async fn persistent_volume(&mut self, _: &str, _: &str) -> Option<Identity> {
         let identity = Identity { driver: DRIVER.into(), handle: "vol-1".into(), ephemeral: false };
         self.has_persistent_volume.then_some(identity)
     }
