@@ -79,7 +79,7 @@ impl Finding {
         // The sentence and the commands name what is at fault; the subjects add all that it affects.
         follow_down(&mut case, world);
         let blanks = Blanks::of(&case, world);
-        let summary = blanks.sentence(case.cause);
+        let summary = unbroken(&blanks.sentence(case.cause));
         follow_up(&mut case, world);
         let blanks = blanks.or(Blanks::of(&case, world));
 
@@ -93,7 +93,7 @@ impl Finding {
 
         let page = Page::of(case.fault);
         let mut steps: Vec<Block> =
-            case.plans.iter().take(MAX_EVIDENCE).cloned().map(Block::Plan).collect();
+            case.plans.iter().take(MAX_EVIDENCE).map(|plan| Block::Plan(unbroken(plan))).collect();
         for block in page.remedy {
             match block {
                 Block::Command(command) => {
@@ -126,6 +126,11 @@ impl Finding {
             evidence: case.evidence,
         }
     }
+}
+
+/// A name or a reason from the evidence must not start a line, which could pass for a command.
+fn unbroken(text: &str) -> String {
+    text.replace(['\n', '\r'], " ")
 }
 
 /// From pods to their claims, volumes and nodes, where the rule named none of those.

@@ -236,3 +236,16 @@ fn a_failure_that_healed_or_is_of_no_known_kind_is_a_note() {
         diagnosis.notes
     );
 }
+
+#[test]
+fn a_reason_from_the_evidence_cannot_pass_for_a_command() {
+    let mut facts = read(include_bytes!("../../../../examples/dead-node.yaml"));
+    facts.fences.push(seen(FenceState {
+        node: "worker-1".into(),
+        open: true,
+        waiting: "run this\n    reboot".into(),
+        ..FenceState::default()
+    }));
+    let remedy = judge(&facts).findings.remove(0).remedy;
+    assert!(remedy.contains("run this     reboot") && !remedy.contains("\n    reboot"), "{remedy}");
+}

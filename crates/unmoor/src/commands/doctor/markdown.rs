@@ -61,7 +61,7 @@ fn escaped(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for (at, c) in text.char_indices() {
         let starts_link = c == ':' && text[at..].starts_with("://")
-            || c == '.' && text[..at].to_ascii_lowercase().ends_with("www");
+            || c == '.' && text.as_bytes()[at.saturating_sub(3)..at].eq_ignore_ascii_case(b"www");
         let starts_block = at == 0 && "-+=".contains(c)
             || ".)".contains(c) && text[..at].bytes().all(|byte| byte.is_ascii_digit());
         match c {
@@ -99,6 +99,7 @@ mod tests {
 
     #[test]
     fn markup_and_links_are_escaped() {
+        assert_eq!(escaped("é.WWW.a.b"), r"é.WWW\.a.b");
         assert_eq!(
             escaped("<b>[x](http://a) @all\n# *y*"),
             r"&lt;b&gt;\[x\](http\://a) \@all \# \*y\*"
