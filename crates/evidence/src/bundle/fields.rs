@@ -47,6 +47,7 @@ const NODE: Paths = &[
     "metadata labels",
     "metadata annotations cluster.x-k8s.io/machine",
     "metadata annotations machine.openshift.io/machine",
+    "metadata annotations cluster-autoscaler.kubernetes.io/scale-down-disabled",
     "spec providerID",
     "spec unschedulable",
     "spec taints",

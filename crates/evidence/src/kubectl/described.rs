@@ -19,8 +19,10 @@ pub fn meta(all: Section, command: &Command) -> Meta {
     let lasts = all.get("Status").strip_prefix("Terminating").map(|lasts| {
         let lasts = lasts.trim_matches([' ', '(', ')']);
         match lasts.split_once(' ') {
-            // `<invalid>` is a deadline that is still ahead.
-            Some((_, since)) => time(since).or(Some(ago(SignedDuration::from_secs(1)))),
+            // `<invalid>` is a deadline that is still ahead, and `0s` must not pass for an unknown time.
+            Some((_, since)) => time(since)
+                .filter(|time| Some(*time) != rows::deleting_for_unknown_time())
+                .or(Some(ago(SignedDuration::from_secs(1)))),
             None => rows::deleting_for_unknown_time(),
         }
     });

@@ -1,5 +1,8 @@
 //! Events as `kubectl get events`, `kubectl events`, `describe` and the e2e framework print them.
+//! A Machine's row in `clusterctl describe` is read as an event that has gone on until now.
 
+use jiff::SignedDuration;
+use unmoor_model::evidence::ago;
 use unmoor_model::objects::{Event, ObjectRef};
 
 use super::time;
@@ -18,7 +21,7 @@ pub fn is_row(row: &Row) -> bool {
 
 /// A row without headings, or one that lost its alignment.
 pub fn bare_row(text: &str) -> Option<Row<'_>> {
-    if !(text.contains("Normal") || text.contains("Warning") || text.contains(" - event for ")) {
+    if !["Normal", "Warning", " - event for ", "Machine/"].iter().any(|word| text.contains(word)) {
         return None;
     }
     let shapes = [
@@ -39,6 +42,10 @@ pub fn bare_row(text: &str) -> Option<Row<'_>> {
             r"At (?<LAST_SEEN>\d{4}-\S+ \S+ \S+) \S+ - event for (?<OBJECT>\S+): \{(?<SOURCE>[^}]*)\} (?<REASON>\w+): ",
             r"(?<MESSAGE>.*)",
         ),
+        pattern!(
+            r"^[│├└─ ]*(?:!! DELETED !! )?(?<OBJECT>Machine/\S+)\s+(?:\d+(?:/\d+)?\s+)*(?:True|False|Unknown)\s+",
+            r"(?:(?:Info|Warning|Error)\s+)?(?<REASON>[A-Z]\w+)\s+(?<SINCE>{age})\s+(?<MESSAGE>.*)",
+        ),
     ];
     shapes.into_iter().find_map(|shape| Row::matching(shape, text))
 }
@@ -51,7 +58,10 @@ pub fn event(row: &Row, subject: &ObjectRef) -> Event {
         .trim_end_matches(')')
         .split_once(" over ")
         .unwrap_or((row.get("COUNT"), row.get("FIRST_SEEN")));
-    let (last, first) = (time(last), time(first));
+    let (last, first) = match time(row.get("SINCE")) {
+        Some(since) => (Some(ago(SignedDuration::ZERO)), Some(since)),
+        None => (time(last), time(first)),
+    };
     let namespace = row.owned("NAMESPACE").unwrap_or_else(|| subject.namespace.clone());
     let named = match row.get("OBJECT").split_once('/') {
         Some(named) => Some(named),

@@ -102,6 +102,8 @@ impl Table {
             KINDS.iter().find(|(headings, _)| headings.iter().all(|heading| columns.has(heading)));
         let kind = match by_headings {
             _ if !command.columns.is_empty() && !command.kind.is_empty() => command.kind,
+            // The rows of `clusterctl describe` are known by their looks.
+            Some((_, "Event")) if columns.has("SINCE") => return None,
             Some((_, kind)) => kind,
             None if command.verb == "get" && columns.has("NAME") && !command.kind.is_empty() => {
                 command.kind

@@ -197,7 +197,7 @@ pub const PHRASES: &[(Clue, &[&str])] = &[
     ]),
     (Clue::Says(StillReferenced), &["still mounted by other references"]),
     (Clue::Says(OrphanedPod), &[" found, but "]),
-    (Clue::Says(OrphanRemoved), &["Cleaned up orphaned pod volumes dir", "Orphaned pod found, removing"]),
+    (Clue::Says(OrphanRemoved), &["Cleaned up orphaned pod volumes dir", "Orphaned pod found, removing", "\" found, removing"]),
     (Clue::Says(FolderNotEmpty), &["directory not empty", "not a directory"]),
     (Clue::Says(UnmountBusy), &["target is busy", "device is busy"]),
     (Clue::Says(MountRemains), &["failed to cleanup mount point", "Failed to unmount path"]),
@@ -223,7 +223,7 @@ pub const PHRASES: &[(Clue, &[&str])] = &[
         "attached on another", "attached to the wrong", "volume is attached", "is already attached",
         "published to another node", "status must be available", "status must be 'available'", "' is in use",
         "Failed to lock the file", "because it is locked", "is currently attached to", "in use by another",
-        "is already in use", "locked by other nodes", 
+        "is already in use", "locked by other nodes",
         " is attached to ", "resource is in use", "status is in-use",
     ]),
     (Clue::Says(MachineAwaitsDetach), &[
@@ -247,7 +247,7 @@ pub const PHRASES: &[(Clue, &[&str])] = &[
         "exceed max volume count", "AttachmentLimitExceeded", "Attachment limit exceeded", "max number of volumes",
         "maximum number of data disks", "maximum number of volumes", "maximum_persistent_disks", "no names available",
         "maximum allowed number", "cannot attach more", "too many disks", "Too many EBS volumes", "too many volumes", "volume limit",
-        "no free slot", "Controller Limit", "max volumes", "maximum number of attach",
+        "no free slot", "Controller Limit", "max volumes", "maximum number of attach", "volume attachment limit",
     ]),
 
     (Clue::Says(FilesystemDamaged), &[
@@ -288,5 +288,6 @@ pub const PHRASES: &[(Clue, &[&str])] = &[
     (Clue::Hint(Hint::Ignored), &[
         "ignoring 'not mounted' error", "Detected umount with", "kubelet-detect-safe-umount", "is not a mountpoint, deleting",
         "WaitForAttach succeeded", "NodeExpandVolume", "skipping unmount", "ignored error", "Cleaned up orphaned pod volume subpath",
+        "dry run)",
     ]),
 ];

@@ -96,6 +96,10 @@ pub fn effects(line: &str, host: Option<&str>) -> Vec<Message> {
 }
 
 fn effects_of(words: &[&str], host: Option<&str>) -> Vec<(Sign, Names)> {
+    let is_rehearsal = |word: &&str| word.starts_with("--dry-run") && *word != "--dry-run=none";
+    if words.iter().any(is_rehearsal) {
+        return Vec::new();
+    }
     let operands = operands(words);
     let start = operands.iter().position(|word| !["sudo", "time"].contains(word)).unwrap_or(0);
     let mut names = Names::default();
@@ -113,6 +117,10 @@ fn effects_of(words: &[&str], host: Option<&str>) -> Vec<(Sign, Names)> {
             let (kind, targets) = kind
                 .split_once('/')
                 .map_or((kind, rest.to_vec()), |(kind, name)| (kind, vec![name]));
+            // Longhorn has a kind named Node too.
+            if kind.contains("longhorn") {
+                return Vec::new();
+            }
             let kind = kind.split('.').next().unwrap_or(kind).trim_end_matches('s');
             let targets =
                 targets.into_iter().filter(|name| !name.contains([':', '=', '$', '<', '/']));
@@ -143,7 +151,9 @@ fn kubectl(verb: &str, kind: &str, name: &str, words: &[&str]) -> Option<(Sign, 
         ("delete", "machine" | "nodeclaim") => (MachineDeleted, &mut names.machine),
         ("delete", "node" | "no") => (NodeRemoved, &mut names.node),
         ("delete", "volumeattachment") => (DetachedByHand, &mut names.attachment),
-        ("delete", "pod" | "po") if words.contains(&"--force") => {
+        ("delete", "pod" | "po")
+            if words.contains(&"--force") || words.contains(&"--force=true") =>
+        {
             let flag = words.windows(2).find(|pair| ["-n", "--namespace"].contains(&pair[0]));
             names.namespace = flag.map(|pair| pair[1].into());
             (PodForceDeleted, &mut names.pod)

@@ -44,11 +44,12 @@ pub const MARKERS: &[(Field, &[&str])] = &[
         "Req-ID: ", "but should be ",
     ]),
     (Field::Driver, &["driver name ", "plugin with name: ", "does not contain driver "]),
-    (Field::Pod, &["pod \"", "pod \\\"", "pod \\\\\\\"", " pod=", "for pod "]),
+    (Field::Pod, &["pod \"", "pod \\\"", "pod \\\\\\\"", " pod=", "for pod ", "force deleting Pod: "]),
     (Field::PodUid, &["(UID: ", "podUID=", "podName:"]),
     (Field::Node, &[
         "on node \"", "on node \\\"", "from node \"", "from node \\\"", " node=", "nodeName:", "nodeName=", "for node:",
         "nodes \"", "Removing Node ", "Deleting node ", "CSINode ", "still attached to node ", "Delete machine: node ",
+        "no longer present in cloud provider: ",
     ]),
     (Field::Machine, &[" Machine=", "Deleting machine ", "Deleted machine "]),
     (Field::Path, &["/volumes/kubernetes.io~", "/volume-subpaths/", "/globalmount", "/volumeDevices/", "/mounts/"]),
@@ -75,10 +76,15 @@ pub struct Collector<'a> {
     ebs_volume: Option<&'a str>,
     /// Paths from here on belong to the list of other references.
     references_at: Option<usize>,
+    markers: usize,
 }
 
 impl<'a> Collector<'a> {
     pub fn take(&mut self, field: Field, text: &'a str, start: usize, end: usize) {
+        self.markers += 1;
+        if self.markers > MAX_MARKERS {
+            return;
+        }
         let names = &mut self.names;
         let after = &text[end..];
         match field {
@@ -124,10 +130,11 @@ impl<'a> Collector<'a> {
             Field::Path
                 if self.references_at.is_none_or(|at| start < at) && names.path.is_none() =>
             {
-                let from =
-                    text[..start].rfind(|c: char| c.is_whitespace() || "\"'[(=:`‘".contains(c));
-                let from =
-                    from.map_or(0, |at| at + text[at..].chars().next().map_or(1, char::len_utf8));
+                let before =
+                    &text[text.ceil_char_boundary(start.saturating_sub(MAX_LENGTH))..start];
+                let lead =
+                    before.rsplit(|c: char| c.is_whitespace() || "\"'[(=:`‘".contains(c)).next();
+                let from = start - lead.map_or(0, str::len);
                 path(names, until(&text[from..], b" \"'\\]):,\n\t").trim_end_matches(['.', '’']));
             }
             Field::Backoff => {
@@ -208,6 +215,8 @@ const NO_DISKS: [&str; 12] = [
     "termination",
 ];
 const MAX_HOLDERS: usize = 16;
+/// Far more than any real message has. Each may cost a search of some kilobytes.
+const MAX_MARKERS: usize = 1000;
 /// Longer than any name or path that Kubernetes makes.
 const MAX_LENGTH: usize = 1024;
 

@@ -128,6 +128,7 @@ impl Command {
                     value();
                 }
                 _ if flag.starts_with("-o") => self.output(&word[2..]),
+                _ if flag.starts_with("-l") => self.filtered = true,
                 _ if flag.starts_with("-n") => self.namespace = word[2..].to_owned(),
                 _ if flag.starts_with('-') || word.contains(['{', '}']) => {}
                 _ => operands.push(word),
@@ -227,6 +228,7 @@ mod tests {
         assert!(command.filtered);
         assert!(Command::parse("oc get nodes -o wide").lists_all("Node"));
         assert!(!Command::parse("oc get nodes -l zone=a").lists_all("Node"));
+        assert!(!Command::parse("oc get nodes -lzone=a").lists_all("Node"));
         let debug = Command::parse("oc debug node/w1 -- chroot /host mount");
         assert_eq!((debug.node.as_deref(), debug.opens_shell), (Some("w1"), false));
     }

@@ -50,3 +50,12 @@ fn a_bundle_keeps_its_clock_and_notes_and_a_newer_format_is_noted() {
     let newer = json!({"apiVersion": "unmoor.io/v1alpha1", "kind": "Bundle", "format": FORMAT + 1, "writer": "9.0.0"});
     assert!(notes(&read(newer.to_string())).contains("use unmoor 9.0.0"));
 }
+
+#[test]
+fn a_node_keeps_its_exemption_from_the_autoscaler() {
+    let key = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
+    let node = json!({"metadata": {"name": "w1", "annotations": {key: "true"}}});
+    let mut list = List::new("v1", "Node");
+    list.add(&node, &mut Scrubber::default());
+    assert_eq!(read(list.finish()).nodes[0].meta.annotations.get(key), Some("true"));
+}

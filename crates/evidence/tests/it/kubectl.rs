@@ -203,3 +203,9 @@ fn descriptions_give_their_objects() {
         ("RollingUpdate", "data")
     );
 }
+
+#[test]
+fn a_deletion_that_has_just_come_due_has_a_known_age() {
+    let facts = read("Name:    db-0\nNode:    w1/10.0.0.1\nStatus:  Terminating (lasts 0s)\n");
+    assert_eq!(facts.pods[0].meta.deleted, Some(ago(SignedDuration::from_secs(1))));
+}

@@ -6,6 +6,7 @@ mod archives;
 mod bundle;
 mod kubectl;
 mod logs;
+mod messages;
 mod node;
 mod objects;
 mod properties;
