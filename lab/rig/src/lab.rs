@@ -108,6 +108,10 @@ impl Lab {
         }
         tokio::try_join!(lab.control_plane.start_controllers(), lab.start_nodes())?;
         try_join_all(lab.nodes().iter().map(|node| lab.ready(&node.name))).await?;
+        // A power cut must not cost a guest what a node writes only once, such as its certificate.
+        for node in lab.nodes().iter().filter(|_| lab.config.vm) {
+            node.sh("sync").await?;
+        }
         lab.note("the cluster is ready");
         Ok(lab)
     }

@@ -72,6 +72,7 @@ impl Kubelet {
         leftovers.extend(Container::all().into_iter().map(|container| container.uid));
         let mut workers = BTreeMap::<String, watch::Sender<Option<Value>>>::new();
         tokio::spawn(self.clone().unstage_unused());
+        let mut at_start = true;
         loop {
             let pods = mirror.objects().unwrap_or_default();
             let mut pods: BTreeMap<_, _> =
@@ -85,13 +86,16 @@ impl Kubelet {
                     worker.send_replace(pod);
                 } else {
                     let (worker, updates) = watch::channel(pod);
-                    tokio::spawn(pod::Worker::new(self.clone(), uid.clone(), updates).run());
+                    tokio::spawn(
+                        pod::Worker::new(self.clone(), uid.clone(), updates).run(at_start),
+                    );
                     workers.insert(uid.clone(), worker);
                 }
                 if gone {
                     workers.remove(&uid);
                 }
             }
+            at_start = false;
             mirror.changed().await;
         }
     }

@@ -58,7 +58,13 @@ impl Worker {
         let _ = tokio::time::timeout(period, self.updates.wait_for(unwanted)).await;
     }
 
-    pub async fn run(mut self) {
+    /// `at_start` says that the pod was there when the kubelet started.
+    pub async fn run(mut self, at_start: bool) {
+        if let Some(pod) =
+            self.pod().filter(|pod| at_start && pod.is_deleting() && !is_finished(pod))
+        {
+            self.mount_for_nothing(&pod).await;
+        }
         let mut rejected = false;
         if let Some(pod) = self.wanted() {
             rejected = !self.admits(&pod).await;
@@ -123,9 +129,7 @@ impl Worker {
             let _ = self.write_status(pod, &status(pod, "Pending", waiting)).await;
         }
         let mut claims = Vec::new();
-        for volume in
-            pod.items("/spec/volumes").iter().filter(|v| v["persistentVolumeClaim"].is_object())
-        {
+        for volume in claimed_volumes(pod) {
             let source = loop {
                 self.wanted()?;
                 match self.source(pod, volume).await {
@@ -156,6 +160,26 @@ impl Worker {
             paths.insert(volume.text("/name").to_owned(), path.display().to_string());
         }
         Some(paths)
+    }
+
+    /// A kubelet that starts does not know yet that a deleted pod's containers are gone. Until it
+    /// does, it mounts the pod's volumes if it can.
+    async fn mount_for_nothing(&self, pod: &Value) {
+        let (kubelet, until) = (&self.kubelet, Instant::now() + RELIST);
+        for volume in claimed_volumes(pod) {
+            let Ok(source) = self.source(pod, volume).await else { continue };
+            kubelet.volumes.want(&self.uid, &source);
+            let can_mount = || kubelet.may_mount(&source) && kubelet.plugin(&source.driver).is_ok();
+            while !can_mount() && Instant::now() < until {
+                sleep(LOOP).await;
+            }
+            let readonly = volume["persistentVolumeClaim"]["readOnly"] == true;
+            if can_mount()
+                && let Err(error) = kubelet.mount(&self.uid, &source, readonly).await
+            {
+                log(format!("{error:#}"));
+            }
+        }
     }
 
     async fn source(&self, pod: &Value, volume: &Value) -> Result<Source> {
@@ -289,6 +313,10 @@ impl Worker {
 
 fn path(pod: &Value) -> String {
     format!("/api/v1/namespaces/{}/pods/{}", pod.text("/metadata/namespace"), pod.name())
+}
+
+fn claimed_volumes(pod: &Value) -> impl Iterator<Item = &Value> {
+    pod.items("/spec/volumes").iter().filter(|volume| volume["persistentVolumeClaim"].is_object())
 }
 
 fn is_finished(pod: &Value) -> bool {

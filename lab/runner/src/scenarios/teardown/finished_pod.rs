@@ -1,7 +1,7 @@
 //! A finished pod stays Terminating. The agent only observes, and `unmoor fix` does the asking.
 
 use anyhow::{Result, ensure};
-use lab_rig::{Json, Lab, Program, Verdict, eventually};
+use lab_rig::{Json, Lab, Program, Verdict};
 use serde_json::json;
 
 use super::stage::{self, NODE, Pod, bare};
@@ -31,11 +31,7 @@ pub async fn run(run: Run) -> Result<Verdict> {
 
         lab.note("the kubelet ends the container, but a stray process holds the mount");
         node.resume("kubelet").await?;
-        eventually("the pod to finish", lab.config.patience, async || {
-            let phase = lab.api.get(&pod.path()).await?.text("/status/phase").to_owned();
-            Ok(phase == "Succeeded" || phase == "Failed")
-        })
-        .await?;
+        pod.finishes(lab).await?;
         seen("the agent to find the holder", |pod| {
             !pod.items("/volumes/0/target/holders").is_empty()
         })

@@ -129,6 +129,15 @@ impl Pod {
         format!("{PODS}/{}", self.name)
     }
 
+    /// Waits until the kubelet says that its containers have ended.
+    pub async fn finishes(&self, lab: &Lab) -> Result<()> {
+        eventually("the pod to finish", lab.config.patience, async || {
+            let pod = lab.api.get(&self.path()).await?;
+            Ok(["Succeeded", "Failed"].contains(&pod.text("/status/phase")))
+        })
+        .await
+    }
+
     pub async fn layers(&self, node: &Node) -> Result<usize> {
         Ok(node.mounts().await?.iter().filter(|mount| **mount == self.target).count())
     }

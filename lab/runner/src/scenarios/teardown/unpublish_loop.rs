@@ -4,7 +4,7 @@
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use lab_rig::{Lab, Node, Spec, Verdict, eventually};
+use lab_rig::{Lab, Node, Spec, Verdict, eventually, secs};
 
 use super::stage::{self, NODE, Pod};
 use crate::table::Run;
@@ -23,12 +23,18 @@ pub async fn run(run: Run) -> Result<Verdict> {
         // As on a node that has been up for a while, the kubelet's records are on its disk.
         node.sh("sync -f /var/lib/kubelet").await?;
 
+        // A driver that is a pod comes up well after the kubelet. One that came sooner would be asked
+        // to mount the deleted pod's volume again, and could then unmount it.
+        node.stop("driver").await?;
         lab.power_off(NODE).await?;
         lab.note("one pod is deleted, and the other by force");
         lab.api.delete(&pods[0].path()).await?;
         lab.api.force_delete(&pods[1].path()).await?;
         let returned = Instant::now();
         lab.power_on(NODE).await?;
+        pods[0].finishes(lab).await?;
+        tokio::time::sleep(secs(3)).await;
+        node.resume("driver").await?;
         let looping = async || Ok(pods.iter().all(|pod| refusals(&node, pod) >= REFUSALS));
         eventually("the driver to fail again and again", lab.config.patience, looping).await?;
         lab.note("the driver fails on \"not mounted\" for both pods");
