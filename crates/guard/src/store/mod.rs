@@ -144,8 +144,8 @@ impl Store {
     /// must neither stop the new machine nor be judged by the new machine's disks.
     fn is_behind(&self, node: &str, machine: &Machine) -> bool {
         let current = self.pulses.get(node).map_or("", |pulse| &pulse.provider_id);
-        let is_replaced =
-            !current.is_empty() && !current.eq_ignore_ascii_case(&machine.provider_id);
+        let are_known = !current.is_empty() && !machine.provider_id.is_empty();
+        let is_replaced = are_known && !current.eq_ignore_ascii_case(&machine.provider_id);
         self.is_ours(node, machine) && !is_replaced
     }
 

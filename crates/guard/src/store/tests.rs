@@ -182,6 +182,7 @@ fn a_machines_deletion_is_not_taken_for_that_of_its_replacement() {
     for (has_node, deleting, expected) in [
         (true, "lab://M0", true),
         (true, "lab://m7", false),
+        (true, "", true),
         (false, "lab://m0", true),
         (false, "lab://m7", false),
     ] {

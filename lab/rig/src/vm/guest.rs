@@ -172,7 +172,6 @@ impl Body for Guest {
     /// A PCI device leaves only once the guest's kernel has let go of it.
     async fn unplug(&self, disk: &Plugged) -> Result<()> {
         let id = id(disk);
-        self.set_hung(disk, false).await?;
         until("the guest to give up a disk", secs(180), || async {
             let _ = self.qmp("device_del", json!({"id": id})).await;
             Ok(self.qmp("blockdev-del", json!({"node-name": id})).await.ok())
@@ -197,7 +196,13 @@ impl Body for Guest {
     async fn set_hung(&self, disk: &Plugged, hung: bool) -> Result<()> {
         let value = json!({"bps-total": u8::from(hung)});
         let set = json!({"path": limits(disk), "property": "limits", "value": value});
-        self.qmp("qom-set", set).await.map(drop).context("cannot throttle the disk")
+        self.qmp("qom-set", set).await.context("cannot throttle the disk")?;
+        if !hung {
+            // Requests that already wait keep their timers. A pause drains them.
+            self.set_frozen(true).await?;
+            self.set_frozen(false).await?;
+        }
+        Ok(())
     }
 }
 
