@@ -59,7 +59,8 @@ impl Run {
     /// A control gets less patience: long enough for Kubernetes to find a node NotReady and act.
     pub fn config(&self) -> Config {
         let config = Config::new(self.logs.clone(), self.provider, self.vm);
-        let patience = if self.control && !self.vm { secs(80) } else { config.patience };
+        let brief = secs(if self.vm { 240 } else { 80 });
+        let patience = if self.control { brief } else { config.patience };
         Config { patience, ..config }
     }
 }
