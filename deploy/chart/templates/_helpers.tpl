@@ -74,6 +74,12 @@ topologySpreadConstraints:
   {{- end }}
 {{- end }}
 
+{{/* The old pod goes first: in the host's network, a new one may need its node for the port. */}}
+{{- define "unmoor.strategy" -}}
+strategy:
+  rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
+{{- end }}
+
 {{- define "unmoor.disruptionBudget" -}}
 apiVersion: policy/v1
 kind: PodDisruptionBudget

@@ -15,6 +15,7 @@ metadata:
   {{- include "unmoor.metadata" $role | nindent 2 }}
 spec:
   replicas: {{ $csi.controller.replicas }}
+  {{- include "unmoor.strategy" . | nindent 2 }}
   selector:
     matchLabels:
       {{- include "unmoor.selector" $role | nindent 6 }}
