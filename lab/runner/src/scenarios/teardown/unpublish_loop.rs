@@ -9,8 +9,9 @@ use lab_rig::{Lab, Node, Spec, Verdict, eventually, secs};
 use super::stage::{self, NODE, Pod};
 use crate::table::Run;
 
-/// By then the kubelet pauses for longer than the agent needs to start and to wait its turn.
-const REFUSALS: usize = 5;
+/// With the tries before the driver came up, the kubelet by then pauses for longer than the agent
+/// needs to start and to wait its turn.
+const REFUSALS: usize = 2;
 
 pub async fn run(run: Run) -> Result<Verdict> {
     Lab::run(stage::one_vendor_node(&run)?, async |lab| {
