@@ -14,20 +14,28 @@ use crate::{Access, Error, ErrorKind, Map, Result};
 /// How often one call asks again for something that Nova accepted and then undid.
 const TRIES: u32 = 3;
 
+/// A volume in a server's details.
+#[derive(Deserialize)]
+pub struct Mapping {
+    pub id: String,
+    #[serde(default)]
+    pub delete_on_termination: bool,
+}
+
 /// The volumes that Nova has on a server, from attaching until detached. `None` if it is gone.
 pub async fn volumes_on(api: &Api, server: &str) -> Result<Option<Vec<String>>> {
     #[derive(Deserialize)]
-    struct Attachment {
-        #[serde(rename = "volumeId")]
-        volume: String,
+    struct Server {
+        #[serde(rename = "os-extended-volumes:volumes_attached")]
+        volumes: Vec<Mapping>,
     }
     if !is_id(server) {
         return Ok(None);
     }
-    let request =
-        Service::Nova.get("ListAttachments", format!("servers/{server}/os-volume_attachments"));
-    let found: Option<Vec<Attachment>> = api.find(&request, "volumeAttachments").await?;
-    Ok(found.map(|all| all.into_iter().map(|attachment| attachment.volume).collect()))
+    // Not `os-volume_attachments`: Nova cuts that list at `max_limit`, and gives no sign of it.
+    let request = Service::Nova.get("GetServer", format!("servers/{server}"));
+    let found: Option<Server> = api.find(&request, "server").await?;
+    Ok(found.map(|server| server.volumes.into_iter().map(|volume| volume.id).collect()))
 }
 
 pub async fn begin_detach(api: &Api, volume: &str, server: &str) -> Result<()> {

@@ -8,7 +8,7 @@ use serde_json::json;
 use unmoor_model::power::{AttachedDisk, DoubtReason, MachineId, MachineStatus, PowerState};
 
 use super::api::{Api, Service, is_id};
-use super::attach;
+use super::attach::{self, Mapping};
 use super::volumes::{self, Record};
 use crate::{Error, ErrorKind, NodeIdentity, Power, Result};
 
@@ -31,13 +31,6 @@ struct Server {
     host_status: Option<String>,
     #[serde(rename = "os-extended-volumes:volumes_attached", default)]
     volumes: Vec<Mapping>,
-}
-
-#[derive(Deserialize)]
-struct Mapping {
-    id: String,
-    #[serde(default)]
-    delete_on_termination: bool,
 }
 
 fn hidden() -> Option<String> {

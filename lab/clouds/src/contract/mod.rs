@@ -43,6 +43,7 @@ checks! { CHECKS:
     true "missing" disks::missing;
     true "unknown-parameter" disks::unknown_parameter;
     true "second-page" disks::paging;
+    true "many-disks" power::many_disks;
     true "snapshots" disks::snapshots;
     true "clones" disks::clones;
     true "resize" disks::resize;

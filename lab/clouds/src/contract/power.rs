@@ -134,3 +134,16 @@ pub async fn detach_when_gone(it: &Subject) -> Result<()> {
     ensure!(it.state(&node.machine).await? != PowerState::Running, "a destroyed machine runs");
     it.delete(&volume).await
 }
+
+/// More disks on one machine than a page of the lab's platforms holds.
+pub async fn many_disks(it: &Subject) -> Result<()> {
+    let node = it.add_node().await?;
+    let volumes = futures::future::try_join_all((0..5).map(|_| it.attached_volume(&node))).await?;
+    let seen = it.power.attached_disks(&MachineId::new(&node.machine.id)).await?;
+    for volume in &volumes {
+        let is_seen = seen.iter().any(|disk| disk.persistent && disk.is_named_by(&volume.id));
+        ensure!(is_seen, "the guard does not see {} among {seen:?}", volume.id);
+    }
+    let discard = async |volume| it.detach(volume, &node).await.and(it.delete(volume).await);
+    futures::future::try_join_all(volumes.iter().map(discard)).await.map(drop)
+}

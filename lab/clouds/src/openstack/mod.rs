@@ -145,15 +145,12 @@ impl Openstack {
     }
 
     async fn volumes_on(&self, machine: &str) -> Result<Vec<String>> {
-        let reply = self
-            .member
-            .get(&format!("servers/{}/os-volume_attachments", self.id(machine)?))
-            .await?;
-        Ok(reply["volumeAttachments"]
+        let reply = self.member.get(&format!("servers/{}", self.id(machine)?)).await?;
+        Ok(reply["server"]["os-extended-volumes:volumes_attached"]
             .as_array()
             .into_iter()
             .flatten()
-            .map(|on| text(&on["volumeId"]))
+            .map(|on| text(&on["id"]))
             .collect())
     }
 }
