@@ -10,6 +10,7 @@ use unmoor_model::evidence::Step;
 
 pub const HUNG: &str =
     "a call on {volume} has not returned on {node}, and each retry waits behind it.";
+const IN_CONTROLLER: &str = "a call to attach or detach {volume} has not returned in the driver's controller, and each retry waits behind it.";
 /// Tasks that block only on storage.
 const STORAGE_TASKS: [&str; 12] = [
     "mount",
@@ -39,10 +40,11 @@ pub fn run(cases: &mut Cases<'_, '_>) {
             && !clue.at(&[Step::Delete, Step::Inspect])
             && !explained.contains(clue.volume)
     });
-    cases.judge(
-        Rule::on_repeat(HungCall, HUNG),
-        hung.filter(|clue| clue.step.is_some() || clue.history.count > 1 || clue.first.is_none()),
-    );
+    let (in_controller, others): (Vec<_>, Vec<_>) = hung
+        .filter(|clue| clue.step.is_some() || clue.history.count > 1 || clue.first.is_none())
+        .partition(|clue| clue.at(&[Step::Attach, Step::Detach]));
+    cases.judge(Rule::on_repeat(HungCall, HUNG), others);
+    cases.judge(Rule::on_repeat(HungCall, IN_CONTROLLER), in_controller);
     hung_tasks(cases);
 }
 

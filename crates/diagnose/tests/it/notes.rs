@@ -191,6 +191,16 @@ fn an_unmounted_folder_blames_no_driver_before_the_kubelet_has_had_a_try() {
 }
 
 #[test]
+fn a_hung_attach_is_laid_at_the_controller_and_not_the_node() {
+    let events = "LAST SEEN           TYPE      REASON               OBJECT     MESSAGE
+30s (x11 over 12m)  Warning   FailedAttachVolume   pod/db-0   AttachVolume.Attach failed for volume \"pv1\" : \
+rpc error: code = Aborted desc = an operation with the given Volume ID h1 already exists\n";
+    let diagnosis = crate::examine(events.as_bytes());
+    assert_eq!(faults(&diagnosis), ["hung-call"].into());
+    assert!(diagnosis.findings[0].summary.contains("in the driver's controller"));
+}
+
+#[test]
 fn a_named_pod_is_explained_however_briefly_it_has_been_stuck() {
     let deleted =
         format!(r#""uid":"u1","deletionTimestamp":"{}""#, NOW - SignedDuration::from_secs(20));
