@@ -1,5 +1,5 @@
-//! Four pods whose teardown a real kubelet cannot finish: a damaged record, a missing one, a subPath
-//! with a second mount on it, and a mount whose server has exited.
+//! Three pods whose teardown a real kubelet cannot finish: a damaged record, a missing one, and a mount
+//! whose server has exited. A fourth has a subPath with a second mount on it, which the kubelet clears.
 
 use anyhow::{Result, ensure};
 use futures::future::try_join_all;
