@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tonic::Status;
-use unmoor_host::{Device, Disk, DiskFinder, Entry, Error, Kind, Mount, Place};
+use unmoor_host::{Device, DeviceNumber, Disk, DiskFinder, Entry, Error, Kind, Mount, Place};
 use unmoor_proto::csi::VolumeCapability;
 use unmoor_providers::{Map, NodeProfile};
 
@@ -68,6 +68,17 @@ impl Host {
         }
     }
 
+    /// Whether `place` holds a filesystem that has shut down, or whose disk has left. `device` is known to be here.
+    pub fn is_dead(&self, place: &Place, device: &Device) -> Result<bool, Failure> {
+        Ok(match place.inspect()? {
+            Entry::Dead(_) => true,
+            Entry::Mounted(mount) if mount.device != device.number() => {
+                has_disk(mount.device) && self.finder.find_number(mount.device)?.is_none()
+            }
+            _ => false,
+        })
+    }
+
     /// The mount at `path` and its disk. `NotFound` unless it is this volume's, as far as its handle alone can tell.
     pub fn published(&self, volume: &str, path: &str) -> Result<Published, Failure> {
         let absent =
@@ -82,15 +93,19 @@ impl Host {
         };
         let number = block::viewed_device(&place, &mount)?.unwrap_or(mount.device);
         let Some(disk) = self.finder.find_number(number)? else {
-            // Filesystems that have no disk, such as tmpfs, are numbered under major 0.
             let gone = Published::Broken(format!("its disk ({number}) is gone from this node"));
-            return if number.major() == 0 { Err(absent()) } else { Ok(gone) };
+            return if has_disk(number) { Ok(gone) } else { Err(absent()) };
         };
         match self.profile.device(volume, &Map::new(), &Map::new()) {
             Ok(identity) if !self.finder.shows(&disk, &identity) => Err(absent()),
             _ => Ok(Published::Volume(mount, disk)),
         }
     }
+}
+
+/// Filesystems that have no disk, such as tmpfs, are numbered under major 0.
+fn has_disk(filesystem: DeviceNumber) -> bool {
+    filesystem.major() != 0
 }
 
 /// Checks a capability as a node must: it mounts no filesystem that another node may be writing to.

@@ -39,6 +39,11 @@ fn mount(
 ) -> Result<(), Failure> {
     let Filesystem { fs_type, options } = filesystem;
     let (volume, read_only) = (request.volume_id.as_str(), options.restrictions().read_only());
+    // A kubelet that restarts between unpublishing and unstaging forgets the staging mount, and the disk is then
+    // detached from under it. Nobody else will ever clear what is left.
+    while host.is_dead(place, device)? && place.unmount_top()? {
+        tracing::warn!(volume, "removed a staging mount whose disk had left or failed");
+    }
     let superblock = match mount_at(place, Kind::Folder)? {
         Some(mount) if holds(&mount, device) => {
             same_access(place, mount.restrictions()?.read_only(), read_only)?;

@@ -1,6 +1,7 @@
 //! The volume manager: `volumesInUse`, stage, publish and their reverses.
 //!
-//! The kubelet's folders are the record of what may be mounted, so a restart loses nothing.
+//! After a restart the pods' folders are the only record of what may be mounted. As in the kubelet, a
+//! volume that was staged for no pod at that moment is forgotten.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -123,9 +124,16 @@ impl Volumes {
         names
     }
 
+    /// The staged volumes that this run of the kubelet has had a call for.
+    fn known_staged(&self) -> Vec<Recorded> {
+        let mut staged = Recorded::staged();
+        staged.retain(|one| lock(&self.staged).contains_key(&one.unique_name()));
+        staged
+    }
+
     pub fn in_use(&self) -> BTreeSet<String> {
         let mut names = self.needed();
-        names.extend(Recorded::staged().iter().map(Recorded::unique_name));
+        names.extend(self.known_staged().iter().map(Recorded::unique_name));
         names
     }
 
@@ -259,7 +267,7 @@ impl Kubelet {
             let _ = tokio::time::timeout(Duration::from_secs(1), self.volumes.released.notified())
                 .await;
             let needed = self.volumes.needed();
-            for volume in Recorded::staged() {
+            for volume in self.volumes.known_staged() {
                 let name = volume.unique_name();
                 if needed.contains(&name)
                     || failing.get(&name).is_some_and(|f| f.1 > Instant::now())
