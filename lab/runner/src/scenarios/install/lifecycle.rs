@@ -1,12 +1,12 @@
 //! `install` on the real API server: no kubelet, so the lab runs the rendered containers.
 
 use anyhow::{Result, ensure};
-use lab_rig::api::NODES;
+use lab_rig::api::{NODE_REPORTS, NODES};
 use lab_rig::{Config, Json, Lab, NAMESPACE, RELEASE, Verdict, eventually, secs, until};
 use serde_json::{Value, json};
 
 use super::containers::{Container, NODE};
-use super::permissions::{self, REPORTS};
+use super::permissions;
 use super::release::{Release, SECRET};
 use crate::table::Run;
 
@@ -103,7 +103,7 @@ async fn expect_mode(lab: &Lab, mode: &str) -> Result<()> {
     let lease = format!("/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases/unmoor-guard");
     eventually(&format!("the guard and the agent to report {mode} mode"), secs(90), async || {
         let lease = lab.api.find(&lease).await?.unwrap_or_default();
-        let report = lab.api.find(&format!("{REPORTS}/{NODE}")).await?.unwrap_or_default();
+        let report = lab.api.find(&format!("{NODE_REPORTS}/{NODE}")).await?.unwrap_or_default();
         Ok(lease["metadata"]["annotations"]["unmoor.io/mode"] == mode
             && report["status"]["mode"] == mode)
     })

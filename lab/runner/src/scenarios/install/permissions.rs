@@ -1,18 +1,17 @@
 //! What the chart's service accounts are refused, and what its pods do without.
 
 use anyhow::{Result, ensure};
+use lab_rig::api::NODE_REPORTS;
 use lab_rig::{Api, Json, Lab, NAMESPACE, RELEASE};
 use serde_json::{Value, json};
 
 use super::containers::NODE;
 
-pub const REPORTS: &str = "/apis/unmoor.io/v1alpha1/nodereports";
-
 pub async fn check(lab: &Lab) -> Result<()> {
     let other = json!({"apiVersion": "unmoor.io/v1alpha1", "kind": "NodeReport", "metadata": {"name": "other"}});
     lab.api.create(&other).await?;
     let change = json!({"status": {"stuck": 7}});
-    let (own, others) = (format!("{REPORTS}/{NODE}"), format!("{REPORTS}/other"));
+    let (own, others) = (format!("{NODE_REPORTS}/{NODE}"), format!("{NODE_REPORTS}/other"));
 
     let agent = account(lab, "agent", Some(NODE)).await?;
     agent.patch(&format!("{own}/status?dryRun=All"), &change).await?;
