@@ -31,6 +31,8 @@ pub struct Config {
     pub vendor_name: bool,
     /// More programs of the host's that guests must have, at the same paths.
     pub programs: Vec<PathBuf>,
+    /// QEMU cannot grow an NVMe disk, so guests then get a virtio disk with the same serial.
+    pub disks_grow: bool,
 }
 
 impl Config {
@@ -48,6 +50,7 @@ impl Config {
             node_driver: true,
             vendor_name: false,
             programs: Vec::new(),
+            disks_grow: false,
         }
     }
 

@@ -124,7 +124,9 @@ impl Lab {
         let add = async |name: String| -> Result<Arc<Node>> {
             let (dir, log) = (self.dir.join(&name), self.config.logs.join(format!("{name}.log")));
             let body: Box<dyn Body> = match &image {
-                Some(image) => Box::new(vm::Guest::new(image, &name, &dir, log).await?),
+                Some(image) => {
+                    Box::new(vm::Guest::new(image, &name, &dir, log, self.config.disks_grow).await?)
+                }
                 None => Box::new(light::Light::new(&dir, log)?),
             };
             let (link, server) = Link::open(&name, &self.config.logs).await?;

@@ -37,6 +37,7 @@ pub(crate) struct Guest {
     root: PathBuf,
     monitor: PathBuf,
     log: PathBuf,
+    disks_grow: bool,
     qemu: Mutex<Option<Process>>,
 }
 
@@ -72,13 +73,27 @@ fn counter_khz() -> u64 {
 }
 
 impl Guest {
-    pub async fn new(image: &Image, name: &str, dir: &Path, log: PathBuf) -> Result<Self> {
+    pub async fn new(
+        image: &Image,
+        name: &str,
+        dir: &Path,
+        log: PathBuf,
+        disks_grow: bool,
+    ) -> Result<Self> {
         std::fs::create_dir_all(dir)?;
         let root = dir.join("root.img");
         let copy = Program::new("cp").arg("--sparse=always");
         copy.args([image.root.display(), root.display()]).output().await?.success()?;
         let (name, monitor) = (name.to_owned(), dir.join("qmp.sock"));
-        Ok(Self { name, image: image.clone(), root, monitor, log, qemu: Mutex::default() })
+        Ok(Self {
+            name,
+            image: image.clone(),
+            root,
+            monitor,
+            log,
+            disks_grow,
+            qemu: Mutex::default(),
+        })
     }
 
     async fn qmp(&self, command: &'static str, arguments: Value) -> Result<Value> {
@@ -159,8 +174,8 @@ impl Body for Guest {
         self.qmp("blockdev-add", node).await?;
         let mut device = json!({"id": id, "drive": id, "serial": how.serial});
         device["driver"] = json!(match how.bus {
-            Bus::Nvme => "nvme",
-            Bus::Virtio => "virtio-blk-pci",
+            Bus::Nvme if !self.disks_grow => "nvme",
+            Bus::Nvme | Bus::Virtio => "virtio-blk-pci",
             Bus::Scsi => "scsi-hd",
         });
         if let Some(wwn) = how.wwn.as_ref().filter(|_| how.bus == Bus::Scsi) {

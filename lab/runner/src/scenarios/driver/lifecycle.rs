@@ -15,8 +15,12 @@ use super::storage::{Order, Origin, Storage};
 use crate::table::Run;
 
 pub async fn run(run: Run) -> Result<Verdict> {
-    let mut config =
-        Config { nodes: 2, chart_values: vec!["csi.snapshots=true".into()], ..run.config() };
+    let mut config = Config {
+        nodes: 2,
+        disks_grow: true,
+        chart_values: vec!["csi.snapshots=true".into()],
+        ..run.config()
+    };
     config.programs.extend(sanity::program(&run));
     Site::run(&run, config, async |site| {
         let sidecars = match site.lab.zip(Sidecars::find()) {
