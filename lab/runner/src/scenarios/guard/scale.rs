@@ -3,7 +3,7 @@
 //! Each is a real etcd and API server, with no controllers: the nodes only renew their Leases, and
 //! the pods, volumes and attachments are only objects. Both lose a machine in each round.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
@@ -114,9 +114,11 @@ impl Cluster {
         let (node, before) = (name(victim), self.gate.calls().len());
         self.silent.lock().map(|mut silent| silent.insert(victim)).ok();
         self.cloud.power(&node, PowerAction::Off).await?;
-        let forces =
-            |calls: &[Call]| Vec::from_iter(calls.iter().filter(|c| is_force(c)).map(|c| c.at));
-        let is_done = async || Ok(forces(&self.gate.calls()[before..]).len() >= VOLUMES_PER_NODE);
+        let due = BTreeSet::from_iter((0..VOLUMES_PER_NODE).map(|index| format!("{node}-{index}")));
+        let is_done = async || {
+            let forced = first_forces(&self.gate.calls());
+            Ok(due.iter().all(|pod| forced.contains_key(pod)))
+        };
         eventually(&format!("the pods of {node} to be forced"), secs(120), is_done).await?;
 
         let calls = self.gate.calls().split_off(before);
@@ -125,9 +127,10 @@ impl Cluster {
         let opening = calls.iter().position(is_opening).context("no Fence was opened")?;
         let lease = format!("{NODE_LEASES}/{node}?");
         let proof = calls[..opening].iter().rfind(|call| call.path.starts_with(&lease));
-        let forces = forces(&calls);
-        ensure!(forces.len() == VOLUMES_PER_NODE, "{} pods were forced", forces.len());
-        let took = forces[VOLUMES_PER_NODE - 1] - proof.context("the Lease was not read live")?.at;
+        let forced = first_forces(&self.gate.calls());
+        ensure!(forced.len() == (victim + 1) * VOLUMES_PER_NODE, "forced: {:?}", forced.keys());
+        let last = due.iter().map(|pod| forced[pod]).max().context("no pod was forced")?;
+        let took = last - proof.context("the Lease was not read live")?.at;
 
         // The attach/detach controller's part, so that the Fence comes to rest.
         for volume in 0..VOLUMES_PER_NODE {
@@ -135,6 +138,18 @@ impl Cluster {
         }
         Ok(took.as_secs_f64() * 1000.0)
     }
+}
+
+/// When each pod was first forced. A guard whose watch lags may repeat a delete, which names the
+/// pod's UID and so changes nothing.
+fn first_forces(calls: &[Call]) -> BTreeMap<String, Instant> {
+    let forces = calls.iter().rev().filter(|call| is_force(call));
+    forces
+        .filter_map(|call| {
+            let pod = call.path.split('?').next()?.rsplit('/').next()?;
+            Some((pod.to_owned(), call.at))
+        })
+        .collect()
 }
 
 fn name(number: usize) -> String {
