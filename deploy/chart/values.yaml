@@ -63,7 +63,7 @@ agent:
   nodeSelector: {}
   priorityClassName: system-node-critical
   resources:
-    requests: {cpu: 5m, memory: 32Mi}
+    requests: {cpu: 5m, memory: 24Mi}
 
 csi:
   enabled: false
@@ -91,7 +91,7 @@ csi:
     nodeSelector: {}
     priorityClassName: system-node-critical
     resources:
-      requests: {cpu: 5m, memory: 24Mi}
+      requests: {cpu: 5m, memory: 20Mi}
   sidecars:
     attacher: registry.k8s.io/sig-storage/csi-attacher:v4.12.0
     provisioner: registry.k8s.io/sig-storage/csi-provisioner:v6.3.0
