@@ -35,11 +35,16 @@ impl Call {
     pub fn is_write(&self) -> bool {
         self.method != "GET"
     }
+
+    /// Without the query.
+    pub fn bare_path(&self) -> &str {
+        self.path.split('?').next().unwrap_or_default()
+    }
 }
 
 impl std::fmt::Display for Call {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{} {}", self.method, self.path.split('?').next().unwrap_or_default())
+        write!(f, "{} {}", self.method, self.bare_path())
     }
 }
 

@@ -225,7 +225,7 @@ async fn hold(lab: &Lab, guard: &Guard, old: &Writer, step: Step) -> Result<Held
 fn about(writer: &Writer) -> impl Fn(&Call) -> bool + Clone + Send + use<> {
     let (node, pod) = (writer.node.clone(), writer.pod.clone());
     move |call| {
-        let path = call.path.split('?').next().unwrap_or_default();
+        let path = call.bare_path();
         let its_fence = path.contains("/fences") && call.body.contains(&format!("\"{node}\""));
         let named = [&node, &pod].iter().any(|name| path.split('/').any(|part| part == *name));
         call.is_write() && (its_fence || named)

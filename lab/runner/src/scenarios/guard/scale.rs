@@ -121,13 +121,14 @@ impl Cluster {
         };
         eventually(&format!("the pods of {node} to be forced"), secs(120), is_done).await?;
 
-        let calls = self.gate.calls().split_off(before);
+        let all_calls = self.gate.calls();
+        let calls = &all_calls[before..];
         let is_opening =
             |call: &Call| call.method == "POST" && call.body.contains(&format!("\"{node}\""));
         let opening = calls.iter().position(is_opening).context("no Fence was opened")?;
         let lease = format!("{NODE_LEASES}/{node}?");
         let proof = calls[..opening].iter().rfind(|call| call.path.starts_with(&lease));
-        let forced = first_forces(&self.gate.calls());
+        let forced = first_forces(&all_calls);
         ensure!(forced.len() == (victim + 1) * VOLUMES_PER_NODE, "forced: {:?}", forced.keys());
         let last = due.iter().map(|pod| forced[pod]).max().context("no pod was forced")?;
         let took = last - proof.context("the Lease was not read live")?.at;
@@ -146,7 +147,7 @@ fn first_forces(calls: &[Call]) -> BTreeMap<String, Instant> {
     let forces = calls.iter().rev().filter(|call| is_force(call));
     forces
         .filter_map(|call| {
-            let pod = call.path.split('?').next()?.rsplit('/').next()?;
+            let pod = call.bare_path().rsplit('/').next()?;
             Some((pod.to_owned(), call.at))
         })
         .collect()
