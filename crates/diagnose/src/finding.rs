@@ -9,6 +9,7 @@ use unmoor_model::fault::Fault;
 use crate::cases::{Case, Evidence, insert};
 use crate::page::{Block, Page};
 use crate::remedy::Blanks;
+use crate::severity::Severity;
 use crate::tree::{self, Branch};
 use crate::world::{MountKind, PodId, World, known, same_and_known};
 
@@ -23,6 +24,7 @@ pub struct Finding {
     /// The same in every run, for as long as the cause stays.
     pub id: String,
     pub fault: Fault,
+    pub severity: Severity,
     pub summary: String,
     pub subjects: Vec<Subject>,
     pub evidence: Vec<Evidence>,
@@ -96,6 +98,7 @@ impl Finding {
         Self {
             id: case.id(),
             fault: case.fault,
+            severity: Severity::of(&case),
             summary,
             subjects: subjects(&case, world),
             remedy: lines.collect::<Vec<_>>().join("\n"),

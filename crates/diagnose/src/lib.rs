@@ -11,6 +11,7 @@ mod note;
 mod page;
 mod remedy;
 mod rules;
+mod severity;
 mod states;
 mod tree;
 mod words;
@@ -27,6 +28,7 @@ pub use finding::{Finding, Subject};
 pub use focus::Focus;
 pub use note::{Note, NoteKind};
 pub use page::{Block, Page};
+pub use severity::Severity;
 pub use tree::Branch;
 pub use unmoor_model::fault::Fault;
 
@@ -73,9 +75,9 @@ pub fn diagnose(facts: &Facts, options: &Options) -> Diagnosis {
         diagnosis.findings.append(&mut other.findings);
         diagnosis.notes.append(&mut other.notes);
         diagnosis.focus_unknown &= other.focus_unknown;
-        diagnosis.findings.sort_by_key(|finding| finding.fault);
         diagnosis.notes.sort_by_key(|note| note.kind);
     }
+    diagnosis.findings.sort_by_key(|finding| (finding.severity, finding.fault));
     diagnosis
 }
 

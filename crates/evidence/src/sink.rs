@@ -34,6 +34,7 @@ pub struct Framed<'a> {
     pub ordinal: Option<u64>,
     pub when: Option<When>,
     pub host: Option<&'a str>,
+    pub pod: Option<&'a str>,
     pub logged: bool,
     pub is_error: bool,
     /// Another program copied it into an object, where it may have gone stale.
@@ -107,6 +108,7 @@ impl<'a> Sink<'a> {
                 .filter(|_| self.role == FileRole::NodeFolder)
                 .or(message.host)
                 .or(self.node.as_deref()),
+            pod: message.pod,
             logged: message.logged,
             is_error: message.is_error,
             is_secondhand: message.is_secondhand,
@@ -129,6 +131,7 @@ impl<'a> Sink<'a> {
             ordinal: number,
             when: None,
             host,
+            pod: None,
             logged: false,
             is_error: false,
             is_secondhand: false,

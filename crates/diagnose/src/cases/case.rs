@@ -40,6 +40,8 @@ pub struct Case<'w> {
     pub nodes: Vec<&'w str>,
     /// The node at fault is not known, so no command may name one.
     pub culprit_unknown: bool,
+    /// Each try that would have lost data was refused, or failed.
+    pub is_averted: bool,
     pub attachments: BTreeSet<&'w str>,
     pub machines: BTreeSet<&'w str>,
     pub drivers: BTreeSet<&'w str>,

@@ -105,6 +105,7 @@ impl<'a, 'w> Cases<'a, 'w> {
             volumes: BTreeSet::new(),
             nodes: Vec::new(),
             culprit_unknown: false,
+            is_averted: false,
             attachments: BTreeSet::new(),
             machines: BTreeSet::new(),
             drivers: BTreeSet::new(),
@@ -190,6 +191,12 @@ impl<'a, 'w> Cases<'a, 'w> {
     /// Opens a case for each anchor whose failures have lasted and not healed, and notes the others.
     pub fn judge(&mut self, rule: Rule, clues: impl IntoIterator<Item = &'a Clue<'w>>) {
         self.judge_with(rule, clues, |_, _| {});
+    }
+
+    /// As [`Cases::judge`], for refusals that kept a fault from losing data.
+    pub fn judge_refusals(&mut self, rule: Rule, clues: impl IntoIterator<Item = &'a Clue<'w>>) {
+        // A case that another rule has opened has evidence of its own.
+        self.judge_with(rule, clues, |case, _| case.is_averted = case.cause == rule.cause);
     }
 
     /// As [`Cases::judge`], and lets `more` add to the case for each clue.

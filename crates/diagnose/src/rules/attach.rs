@@ -13,15 +13,7 @@ const NO_DEVICE: &str = "Kubernetes records {volume} as attached to {node}, but 
 
 pub fn run(cases: &mut Cases<'_, '_>) {
     let world = cases.world;
-    let cause = "{volume} cannot be detached from {node}, because that machine or the disk no longer exists and the driver takes this for an error.";
-    let gone = world.with_any(&[MachineNotFound, DiskNotFound]).into_iter().filter(|clue| {
-        clue.at(&[VolumeStep::Detach]) || clue.step.is_none() && clue.has(MachineNotFound)
-    });
-    let (named, bare): (Vec<_>, Vec<_>) =
-        gone.partition(|clue| clue.volume.is_some() || clue.names.attachment.is_some());
-    let is_unnamed = named.is_empty();
-    cases.judge(Rule::at_once(DetachTargetGone, cause), named);
-    cases.judge(Rule::on_repeat(DetachTargetGone, cause), bare.into_iter().filter(|_| is_unnamed));
+    missing_targets(cases);
 
     // The holder is no stranger if Kubernetes has the volume on a node that is dead or gone.
     let held =
@@ -53,6 +45,28 @@ pub fn run(cases: &mut Cases<'_, '_>) {
     cases.judge(Rule { anchor: by_node, ..Rule::on_repeat(AttachLimit, cause) }, refused);
     let cause = "{pod} cannot be scheduled, because each node that could run it has as many disks as it can take.";
     cases.judge(Rule { anchor: by_pod_name, ..Rule::on_repeat(AttachLimit, cause) }, unplaced);
+}
+
+/// A detach for which the driver finds no machine or no disk.
+fn missing_targets(cases: &mut Cases<'_, '_>) {
+    let world = cases.world;
+    let mut gone = world.with_any(&[MachineNotFound, DiskNotFound]);
+    let shows_detach = world.with(Failed).any(|clue| clue.at(&[VolumeStep::Detach]))
+        || world.with(MultiAttach).next().is_some()
+        || world.objects.attachments.iter().any(|it| it.meta.deleted.is_some());
+    // Any call of a controller looks the machine up. The remedy for a detach drops a finalizer.
+    let is_lookup = |clue: &Clue<'_>| clue.step.is_none() && clue.has(MachineNotFound);
+    if !shows_detach {
+        let lookups = gone.extract_if(.., |clue| is_lookup(clue));
+        super::failures::judge(cases, lookups.map(|clue| (MachineUnknown, clue)));
+    }
+    gone.retain(|clue| clue.at(&[VolumeStep::Detach]) || is_lookup(clue));
+    let (named, bare): (Vec<_>, Vec<_>) =
+        gone.into_iter().partition(|clue| clue.volume.is_some() || clue.names.attachment.is_some());
+    let is_unnamed = named.is_empty();
+    let cause = "{volume} cannot be detached from {node}, because that machine or the disk no longer exists and the driver takes this for an error.";
+    cases.judge(Rule::at_once(DetachTargetGone, cause), named);
+    cases.judge(Rule::on_repeat(DetachTargetGone, cause), bare.into_iter().filter(|_| is_unnamed));
 }
 
 fn phantoms(cases: &mut Cases<'_, '_>) {

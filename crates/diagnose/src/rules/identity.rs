@@ -35,7 +35,7 @@ pub fn run(cases: &mut Cases<'_, '_>) {
     root_disk_inside_pods(cases);
     serials(cases);
     let refused = "{device} should be {volume}, but the driver found another disk's serial on it. It refused the device, so this shows no loss yet.";
-    cases.judge(Rule::on_repeat(WrongDevice, refused), world.with(WrongSerial));
+    cases.judge_refusals(Rule::on_repeat(WrongDevice, refused), world.with(WrongSerial));
 }
 
 fn same_device(a: &MountRow, b: &MountRow) -> bool {

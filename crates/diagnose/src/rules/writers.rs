@@ -119,8 +119,10 @@ fn mounted_twice(cases: &mut Cases<'_, '_>) {
             case.mount(mount);
         }
     }
-    let protected = "ext4 found {device} on {node} already mounted by another machine.";
-    cases.judge(Rule::at_once(TwoWriters, protected), world.with(MountedElsewhere));
+    let seen = "ext4 on {node} has {device} mounted, and has seen another machine write to it.";
+    cases.judge(Rule::at_once(TwoWriters, seen), world.with(MountedElsewhere));
+    let refused = "ext4 on {node} refused to mount {device}, which another machine has mounted.";
+    cases.judge_refusals(Rule::at_once(TwoWriters, refused), world.with(ActiveElsewhere));
 }
 
 /// Two clients in one answer of `rbd status`.

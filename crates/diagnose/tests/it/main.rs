@@ -7,6 +7,7 @@ mod notes;
 mod objects;
 mod remedies;
 mod saved;
+mod severity;
 mod shared;
 
 use std::collections::BTreeSet;

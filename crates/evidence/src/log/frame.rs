@@ -9,11 +9,14 @@ use unmoor_model::evidence::When;
 
 use super::stamp;
 use crate::cost;
+use crate::text::paste;
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Frame<'a> {
     pub when: Option<When>,
     pub host: Option<Cow<'a, str>>,
+    /// The pod that `kubectl logs --prefix` names.
+    pub pod: Option<&'a str>,
     /// The program that the journal names, or `kernel`.
     pub unit: Option<Cow<'a, str>>,
     /// A runtime or the journal put a prefix on it, as they do on each line of a message.
@@ -64,7 +67,8 @@ impl<'a> Frame<'a> {
     }
 
     fn peel(&mut self, line: &'a str, depth: usize) {
-        let mut rest = without_prefix(line);
+        let (pod, mut rest) = split_prefix(line);
+        self.pod = self.pod.or(pod);
         // Two rounds, as in `kubectl logs --timestamps` of a program that writes its own stamp.
         for round in 0..2 {
             let Some(after) = self.outer(rest) else { break };
@@ -206,26 +210,24 @@ fn append_field(message: &mut String, key: &str, value: &Value) {
     };
 }
 
-/// Drops what `kubectl logs --prefix`, `dmesg -r` and `grep -r` put in front.
-fn without_prefix(line: &str) -> &str {
-    match line.as_bytes() {
+/// Takes off what `kubectl logs --prefix`, `dmesg -r` and `grep -r` put in front. The first names a pod.
+fn split_prefix(line: &str) -> (Option<&str>, &str) {
+    if let Some((writer, rest)) = line.strip_prefix("[pod/").and_then(|it| it.split_once("] ")) {
+        return (writer.split('/').next(), rest);
+    }
+    let rest = match line.as_bytes() {
         [b'<', b'0'..=b'7', b'>', ..] => &line[3..],
         [b'{', ..] => line,
-        _ if line.starts_with("[pod/") => line.split_once("] ").map_or(line, |(_, rest)| rest),
         _ => without_file_name(line),
-    }
+    };
+    (None, rest)
 }
 
-/// Drops the name and the number that `grep -rn` gives before each line of a log.
+/// Drops the name that `grep -r` gives before each line of a log, and the number that `-n` adds.
 fn without_file_name(line: &str) -> &str {
     let first_word = line.split(' ').next().unwrap_or(line);
-    let rest = first_word.find(".log:").map(|at| &line[at + ".log:".len()..]);
-    let unnumbered = rest
-        .and_then(|rest| rest.trim_start_matches(|c: char| c.is_ascii_digit()).strip_prefix(':'));
-    rest.into_iter()
-        .chain(unnumbered)
-        .find(|rest| stamp::starts_line(rest.as_bytes()))
-        .unwrap_or(line)
+    let rest = first_word.find(".log:").map(|at| paste::unnumbered(&line[at + ".log:".len()..]));
+    rest.filter(|rest| stamp::starts_line(rest.as_bytes())).unwrap_or(line)
 }
 
 /// `host unit[pid]: `, or the same without the host. Only `sure` syslog lines may lack the pid.

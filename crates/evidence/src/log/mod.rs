@@ -69,6 +69,7 @@ pub struct Joiner {
     head: Option<Head>,
     host: String,
     unit: String,
+    pod: String,
     pub calendar: Calendar,
     /// How many lines in a row were of no known form.
     unfamiliar: usize,
@@ -153,8 +154,10 @@ impl Joiner {
         if !frame.is_logged() && self.text.ends_with(TRACEBACK) && frame.message.starts_with("  ") {
             return;
         }
-        let goes_on = self.goes_on(frame);
-        let is_folded = !goes_on && sink.facts.may_be_paste(number) && self.is_folded(frame);
+        let is_same_pod = frame.pod.is_none_or(|pod| pod == self.pod);
+        let goes_on = is_same_pod && self.goes_on(frame);
+        let is_folded =
+            is_same_pod && !goes_on && sink.facts.may_be_paste(number) && self.is_folded(frame);
         if (goes_on || is_folded)
             && let Some(head) = &mut self.head
         {
@@ -172,6 +175,7 @@ impl Joiner {
         });
         self.host.push_str(frame.host.as_deref().unwrap_or_default());
         self.unit.push_str(frame.unit.as_deref().unwrap_or_default());
+        self.pod.push_str(frame.pod.unwrap_or_default());
         let Frame { wrapped, headed, is_error, .. } = *frame;
         let ordinal = frame.stored.then_some(self.stored_lines);
         self.head = Some(Head {
@@ -271,13 +275,16 @@ impl Joiner {
                 ordinal: head.ordinal,
                 when: head.when,
                 host: Some(self.host.as_str()).filter(|host| !host.is_empty()),
+                pod: Some(self.pod.as_str()).filter(|pod| !pod.is_empty()),
                 logged: head.wrapped || head.headed,
                 is_error: head.is_error,
                 is_secondhand: false,
             }),
             _ => {}
         }
-        [&mut self.text, &mut self.host, &mut self.unit].into_iter().for_each(String::clear);
+        [&mut self.text, &mut self.host, &mut self.unit, &mut self.pod]
+            .into_iter()
+            .for_each(String::clear);
     }
 
     pub fn finish(&mut self, sink: &mut Sink) {

@@ -4,6 +4,7 @@ mod call;
 pub mod catalogue;
 mod commands;
 mod innermost;
+mod locks;
 mod names;
 mod objects;
 mod prefilter;
@@ -14,13 +15,10 @@ mod reports;
 
 use std::sync::Arc;
 
-use unmoor_model::evidence::{
-    Cause, Facts, Message, Origin, Seen, Sighting, Sign, Signs, VolumeStep, When,
-};
-use unmoor_model::fault::Fault;
+use unmoor_model::evidence::{Facts, Message, Origin, Seen, Sighting, Sign, VolumeStep, When};
 
 use self::call::{Call, Position};
-use self::catalogue::words::{AWAITED_LOCKS, DATABASE_READY, OTHER_PROGRAMS, STORAGE_PROGRAMS};
+use self::catalogue::words::{OTHER_PROGRAMS, STORAGE_PROGRAMS};
 pub(crate) use self::objects::object;
 pub(crate) use self::prefilter::PREFILTER;
 use self::recognise::Reading;
@@ -40,6 +38,8 @@ pub(crate) struct Line<'a> {
     pub when: Option<When>,
     /// The machine that logged it, or on which the command ran.
     pub host: Option<&'a str>,
+    /// The pod whose log it is from, where the line itself says so.
+    pub pod: Option<&'a str>,
     /// It came from a log. Any other line may be prose.
     pub logged: bool,
     /// Its log's header calls it an error, which its words may not.
@@ -76,10 +76,7 @@ pub(crate) struct Messages {
     reports: reports::Reports,
     /// An earlier line, or the command, has shown that this is a storage program's log.
     in_storage_log: bool,
-    /// The last error in this log of a database that waits for its lock.
-    awaited_lock: Option<Message>,
-    /// The lines are from several pods, so one's start says nothing of another's error.
-    pub has_many_writers: bool,
+    locks: locks::Locks,
 }
 
 impl Messages {
@@ -100,11 +97,9 @@ impl Messages {
             return facts.containers_ready.push(ready);
         }
         let mut reading = Reading::of(line.text);
-        if let Some(refused) =
-            self.awaited_lock.take_if(|_| !self.has_many_writers && reading.has_any(DATABASE_READY))
-        {
-            let signs = Signs::of(&[Sign::Tentative, Sign::DatabaseReady]);
-            return line.record_all(vec![Message { signs, step: None, ..refused }], facts);
+        let starts = self.locks.ended_by(line.pod, &reading);
+        if !starts.is_empty() {
+            return line.record_all(starts, facts);
         }
         if !line.logged
             && facts.may_be_paste(line.number)
@@ -141,23 +136,21 @@ impl Messages {
         }
         let message = &mut reading.message;
         if message.step == Some(VolumeStep::Use) && message.signs.has(Sign::Tentative) {
+            names::set(&mut message.names.pod, line.pod.unwrap_or_default());
             self.command.lend_pod(&mut message.names);
         }
         if is_on_node(message) {
             names::set(&mut message.names.node, line.host.unwrap_or_default());
         }
-        if message.cause == Some(Cause::Fault(Fault::RwoRolloutDeadlock))
-            && facts.may_be_paste(line.number)
-            && reading.has_any(AWAITED_LOCKS)
-        {
-            self.awaited_lock = Some(reading.message.clone());
+        if facts.may_be_paste(line.number) {
+            self.locks.saw(line.pod, message);
         }
         record(reading, line.sightings(), 1, facts);
     }
 
     pub fn command(&mut self, line: &Line<'_>, facts: &mut Facts) {
         self.call = None;
-        (self.awaited_lock, self.has_many_writers) = (None, false);
+        self.locks = locks::Locks::default();
         self.reports.start_command(line);
         let typed = Reading::of(line.text);
         self.in_storage_log = typed.has_any(STORAGE_PROGRAMS);

@@ -24,20 +24,22 @@ pub fn tidy(raw: &[u8]) -> Cow<'_, str> {
         };
         line = line.chars().filter_map(plain).collect::<String>().trim_end().to_owned().into();
     }
-    if let Some(number) = line_number(&line) {
-        line = line[number..].to_owned().into();
-    }
-    if let Some(cells) = line.strip_prefix("| ").and_then(|rest| rest.strip_suffix(" |")) {
-        return cells.replace(" | ", "   ").into();
-    }
     match line {
-        Cow::Borrowed(line) => unquoted(line).into(),
-        Cow::Owned(line) => unquoted(&line).to_owned().into(),
+        Cow::Borrowed(line) => unmarked(line),
+        Cow::Owned(line) => unmarked(&line).into_owned().into(),
     }
 }
 
-/// The length of the number that `cat -n` or `grep -n` has put before a line. A time or a date is none.
-fn line_number(line: &str) -> Option<usize> {
+fn unmarked(line: &str) -> Cow<'_, str> {
+    let line = unnumbered(line);
+    match line.strip_prefix("| ").and_then(|rest| rest.strip_suffix(" |")) {
+        Some(cells) => cells.replace(" | ", "   ").into(),
+        None => unquoted(line).into(),
+    }
+}
+
+/// A line without the number that `cat -n` or `grep -n` has put before it. A time or a date is none.
+pub fn unnumbered(line: &str) -> &str {
     let number = line.trim_start_matches(' ');
     let rest = number.trim_start_matches(|c: char| c.is_ascii_digit());
     let width = line.len() - rest.len();
@@ -52,7 +54,7 @@ fn line_number(line: &str) -> Option<usize> {
         [b'-', ..] => is_at_margin && stamp::starts_line(&rest.as_bytes()[1..]),
         _ => false,
     };
-    is_numbered.then_some(line.len().min(width + 1))
+    if is_numbered { &line[line.len().min(width + 1)..] } else { line }
 }
 
 fn unquoted(mut line: &str) -> &str {

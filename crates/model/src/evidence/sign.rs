@@ -82,8 +82,10 @@ signs! {
     Remounted,
     /// A client that has an RBD image open.
     Watcher,
-    /// ext4's multiple mount protection saw another node.
+    /// ext4's multiple mount protection saw another node write to a mounted filesystem.
     MountedElsewhere,
+    /// It saw that before it mounted the filesystem, and refused.
+    ActiveElsewhere,
 
     VolumeRecordLost,
     NotConnected,

@@ -399,7 +399,7 @@ pub const SOURCES: &[Source] = &[
         kernel(ServerSilent, "not responding, still trying", "nfs: server 192.0.2.1 not responding, still trying"),
         kernel(ServerSilent, "not responding, timed out", "nfs: server 192.0.2.1 not responding, timed out"),
         kernel(TaskHung, "blocked for more than", "INFO: task umount:7 blocked for more than 122 seconds."),
-        kernel(MountedElsewhere, "Device is already active on another node", "EXT4-fs warning (device sdb): ext4_multi_mount_protect:3: Device is already active on another node."),
+        kernel(ActiveElsewhere, "Device is already active on another node", "EXT4-fs warning (device sdb): ext4_multi_mount_protect:3: Device is already active on another node."),
         kernel(MountedElsewhere, "seems to have been multiply mounted", "EXT4-fs warning (device sdb): kmmpd:2: The filesystem seems to have been multiply mounted."),
         kernel(DuplicateUuid, "has duplicate UUID", "XFS (sdb): Filesystem has duplicate UUID 0a7c - can't mount"),
         kernel(DuplicateUuid, "duplicate device fsid", "BTRFS warning (device sdb): duplicate device fsid:devid for 0a7c:1"),

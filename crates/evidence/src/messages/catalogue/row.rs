@@ -147,9 +147,6 @@ impl Row {
 pub const MOUNTING: &[VolumeStep] = &[VolumeStep::Stage, VolumeStep::Publish];
 pub const ATTACHING: &[VolumeStep] = &[VolumeStep::Attach, VolumeStep::Stage, VolumeStep::Publish];
 pub const UNMOUNTING: &[VolumeStep] = &[VolumeStep::Unpublish, VolumeStep::Unstage];
-/// The steps for which a driver looks a machine up.
-pub const IN_CONTROLLER: &[VolumeStep] =
-    &[VolumeStep::Detach, VolumeStep::Attach, VolumeStep::Provision];
 /// The steps that need the volume to exist at the storage.
 pub const REACHING: &[VolumeStep] = &[
     VolumeStep::Attach,

@@ -210,9 +210,6 @@ impl<'a> Router<'a> {
             self.joiner.saw(Form::Known);
             return self.joiner.line(&Frame::bare(text), number, &mut self.sink);
         }
-        // `kubectl logs --prefix` and `tail` mark whose lines follow.
-        self.sink.messages.has_many_writers |=
-            text.starts_with("[pod/") || text.starts_with("==> ");
         let frame = Frame::of(text);
         let is_event = frame.wrapped && !frame.headed && events::bare_row(text).is_some();
         let was_in_log = std::mem::replace(
@@ -237,6 +234,10 @@ impl<'a> Router<'a> {
             if let Some(first) = paste::after_fence(text) {
                 self.piece(first, number);
             }
+        } else if text.starts_with("==> ") && text.ends_with(" <==") {
+            // `tail` heads each file so.
+            self.end_all();
+            self.sink.start_log();
         } else if let Some((host, command)) = shell::prompt(text) {
             self.command(host, command, number);
         } else if let Some(output) = self.uncommented(line, number) {
@@ -247,7 +248,8 @@ impl<'a> Router<'a> {
             }
         } else if !self.json_line(text, number) {
             self.remark(text);
-            self.joiner.line(&Frame::bare(line), number, &mut self.sink);
+            let frame = if frame.pod.is_some() { frame } else { Frame::bare(line) };
+            self.joiner.line(&frame, number, &mut self.sink);
         }
     }
 

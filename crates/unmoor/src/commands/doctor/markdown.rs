@@ -23,7 +23,7 @@ pub fn render(diagnosis: &Diagnosis) -> String {
 }
 
 fn finding(finding: &Finding, parts: &mut Vec<String>) {
-    let label = if finding.fault.loses_data() { "Data loss" } else { "Stuck" };
+    let label = finding.severity.heading();
     parts.push(format!("## {label}: {} (`{}`)", finding.fault, finding.id));
     parts.push(escaped(&finding.summary));
     parts.push(fenced(

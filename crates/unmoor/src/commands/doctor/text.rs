@@ -1,7 +1,7 @@
 //! The diagnosis for a terminal.
 
 use anstyle::{AnsiColor, Style};
-use unmoor_diagnose::{Branch, Diagnosis, Evidence, Finding};
+use unmoor_diagnose::{Branch, Diagnosis, Evidence, Finding, Severity};
 
 use crate::terminal::{HEADING, Printer, one_line};
 
@@ -36,7 +36,7 @@ pub fn render(diagnosis: &Diagnosis) -> String {
 }
 
 pub fn tally(diagnosis: &Diagnosis) -> String {
-    let losing = diagnosis.findings.iter().filter(|finding| finding.fault.loses_data()).count();
+    let losing = diagnosis.findings.iter().filter(|it| it.severity == Severity::DataLoss).count();
     match (diagnosis.findings.len(), losing) {
         (0, _) => "No findings.".into(),
         (1, 0) => "1 finding.".into(),
@@ -79,8 +79,8 @@ impl Printer {
     }
 
     fn finding(&mut self, finding: &Finding, in_full: bool) {
-        let (style, label) =
-            if finding.fault.loses_data() { (DATA_LOSS, "DATA LOSS") } else { (STUCK, "STUCK") };
+        let style = if finding.severity == Severity::Stuck { STUCK } else { DATA_LOSS };
+        let label = finding.severity.heading().to_uppercase();
         self.0.push_str(&format!(
             "{style}{label} {}{style:#}  {FAINT}{}{FAINT:#}\n",
             finding.fault, finding.id

@@ -9,12 +9,13 @@ use super::kubelet_log::{Journal, Pod, uid};
 
 pub type Outage = fn(usize, &mut dyn Write) -> io::Result<BTreeSet<String>>;
 
-pub const ALL: [(&str, Outage); 5] = [
+pub const ALL: [(&str, Outage); 6] = [
     ("pods_on_one_volume", pods_on_one_volume),
     ("failing_volumes", failing_volumes),
     ("alternating", failures_and_successes),
     ("orphans", orphans),
     ("pods_on_one_claim", pods_on_one_claim),
+    ("below_sparse_yaml", below_sparse_yaml),
 ];
 
 const DRIVER_MISSING: &str = "kubernetes.io/csi: mounter.SetUpAt failed to get CSI client: driver name ebs.csi.aws.com not found in the list of registered CSI drivers";
@@ -38,6 +39,12 @@ fn pods_on_one_volume(count: usize, out: &mut dyn Write) -> io::Result<BTreeSet<
         fail_set_up(&mut journal, &pod, &disk)?;
     }
     Ok([disk.0].into())
+}
+
+/// One failure, below an object that is not read and has a blank line after each of its many keys.
+fn below_sparse_yaml(count: usize, out: &mut dyn Write) -> io::Result<BTreeSet<String>> {
+    writeln!(out, "apiVersion: v1\nkind: ConfigMap\n{}---", "a: 1\n\n".repeat(15 * count))?;
+    pods_on_one_volume(10, out)
 }
 
 fn failing_volumes(count: usize, out: &mut dyn Write) -> io::Result<BTreeSet<String>> {
