@@ -232,6 +232,14 @@ impl<'w> World<'w> {
                 && self.lists(Kind::Claim, None)
                 && (self.unbound_claims.is_empty()
                     || clue.volume.is_some_and(|name| name.starts_with("pvc-")));
+            // Only the claim's own events stand below its state.
+            let is_event = matches!(clue.history.last.when, Some(When::FromNow(_)));
+            if is_event
+                && self.unbound_claims.is_empty()
+                && self.is_below_success_of(VolumeStep::Bind, clue)
+            {
+                return Some("the claim is bound");
+            }
             let is_made = clue.at(&[VolumeStep::Provision]) && self.volume(clue.volume).is_some();
             return (is_moot || is_made).then_some("no claim waits for it");
         };
@@ -393,12 +401,18 @@ impl<'w> World<'w> {
 
     /// Whether it is an old event at the end of a ready pod's description, which lacks its first lines.
     fn is_below_ready_pod(&self, clue: &Clue<'w>) -> bool {
-        self.is_paste()
-            && self.facts.pods.is_empty()
+        self.facts.pods.is_empty()
             && clue.names.pod.is_none()
-            && self.facts.containers_ready.iter().all(|ready| ready.fact)
             && clue.last.is_some_and(|last| self.now.duration_since(last) > KUBELET_SILENCE)
-            && self.facts.containers_ready.iter().any(|ready| clue.is_below(&ready.origin))
+            && self.is_below_success_of(VolumeStep::Use, clue)
+    }
+
+    /// Whether a description above the clue has got through a step, as has each other in the paste.
+    fn is_below_success_of(&self, step: VolumeStep, clue: &Clue<'w>) -> bool {
+        let states = || self.facts.progress.iter().filter(|state| state.step == step);
+        self.is_paste()
+            && states().all(|state| state.is_done)
+            && states().any(|state| clue.is_below(&state.origin))
     }
 
     /// Whether the log went on for long without the failure.

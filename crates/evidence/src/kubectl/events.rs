@@ -56,7 +56,9 @@ pub fn bare_row(text: &str) -> Option<Row<'_>> {
         ),
         // Before Kubernetes 1.8: first and last seen, in either order, and a count.
         pattern!(
-            r"^(?<FIRST_SEEN>{age})\s+(?<LAST_SEEN>{age})\s+(?<COUNT>\d+)\s.*?(?<TYPE>Normal|Warning)\s+(?<REASON>\S+)\s+",
+            r"^(?<FIRST_SEEN>{age})\s+(?<LAST_SEEN>{age})\s+(?<COUNT>\d+)\s+",
+            r"(?:(?<OBJECT>[a-z0-9][\w.-]*)\s+(?<KIND>Pod|PersistentVolumeClaim|PersistentVolume|Node)\s)?",
+            r".*?(?<TYPE>Normal|Warning)\s+(?<REASON>\S+)\s+",
             r"(?<MESSAGE>.*)",
         ),
         pattern!(

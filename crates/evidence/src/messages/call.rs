@@ -69,10 +69,13 @@ impl Call {
 
     fn lend_to(&self, reading: &mut Reading<'_>, medium: Medium) {
         let (text, has_error) = (reading.text, reading.has_error_phrase());
+        let misses_machine = reading.has_exact_error(MachineNotFound);
         let Message { signs, step, names, .. } = &mut reading.message;
         let is_named = names_a_volume(names);
         let is_request = text.contains("request") || text.contains("Request");
-        if is_named && is_request && !names_a_volume(&self.names) {
+        // A controller's call starts by looking the machine up.
+        let is_lookup = misses_machine && self.step.is_some_and(|step| !step.is_on_node());
+        if is_lookup || is_named && is_request && !names_a_volume(&self.names) {
             *step = step.or(self.step);
         }
         let has_other_step = step.is_some() && *step != self.step;

@@ -90,11 +90,10 @@ impl Messages {
         if let Some(placed) = objects::placement(line.text).filter(|_| !line.logged) {
             return line.record_all(vec![placed], facts);
         }
-        if let Some(status) = line.text.strip_prefix("ContainersReady ")
-            && facts.may_be_paste(line.number)
+        if facts.may_be_paste(line.number)
+            && let Some(fact) = objects::progress(line.text)
         {
-            let ready = Seen { fact: status.trim() == "True", origin: line.origin() };
-            return facts.containers_ready.push(ready);
+            facts.progress.push(Seen { fact, origin: line.origin() });
         }
         let mut reading = Reading::of(line.text);
         let starts = self.locks.ended_by(line.pod, &reading);

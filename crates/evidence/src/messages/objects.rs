@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use unmoor_model::evidence::Sign::{self, *};
 use unmoor_model::evidence::{
-    Facts, Message, Names, Origin, PASTE_LINES, Seen, Sighting, Signs, VolumeStep, When,
+    Facts, Message, Names, Origin, PASTE_LINES, Progress, Seen, Sighting, Signs, VolumeStep, When,
 };
 use unmoor_model::objects::{Attachment, Event, Machine, Meta, Object, Pod};
 
@@ -194,6 +194,18 @@ pub fn placement(text: &str) -> Option<Message> {
     names::object(&mut names, "Pod", pod.split_once('/').unwrap_or(("", pod)));
     let (signs, step) = (Signs::of(&[Succeeded]), Some(VolumeStep::Schedule));
     Some(Message { signs, step, names, cause: None })
+}
+
+/// What a line of a description says of its claim or its pod.
+pub fn progress(text: &str) -> Option<Progress> {
+    let (key, value) = text.split_once([' ', '\t'])?;
+    let (step, is_done) = match (key, value.trim()) {
+        ("ContainersReady", status) => (VolumeStep::Use, status == "True"),
+        ("Status:", "Bound") => (VolumeStep::Bind, true),
+        ("Status:", "Pending" | "Lost") => (VolumeStep::Bind, false),
+        _ => return None,
+    };
+    Some(Progress { step, is_done })
 }
 
 /// Whether a pasted event shows a running container of a pod that has timed out on its volumes.

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use std::sync::LazyLock;
 
 use aho_corasick::{AhoCorasick, AhoCorasickKind};
-use unmoor_model::evidence::Sign::*;
+use unmoor_model::evidence::Sign::{self, *};
 use unmoor_model::evidence::{Cause, ErrorClass, Message, Signs, VolumeStep};
 
 use super::catalogue::words::STORAGE_WORDS;
@@ -194,6 +194,12 @@ impl<'a> Reading<'a> {
     /// Whether it has the words of an error. Call it before [`Reading::settle`].
     pub fn has_error_phrase(&self) -> bool {
         self.hits.iter().any(|hit| hit.row.is_error())
+    }
+
+    /// Whether it has a program's own words for this error. Call it before [`Reading::settle`].
+    pub fn has_exact_error(&self, sign: Sign) -> bool {
+        let mut exact = self.hits.iter().filter(|hit| hit.row.strength == Strength::Exact);
+        exact.any(|hit| hit.row.meaning == Meaning::Error(sign))
     }
 
     /// The phrase that tells most, and where it ends.

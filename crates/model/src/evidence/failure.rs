@@ -66,3 +66,10 @@ pub enum Cause {
     /// The wording belongs to one fault.
     Fault(Fault),
 }
+
+/// A line of a description that says whether its claim or its pod has got through a step.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Progress {
+    pub step: VolumeStep,
+    pub is_done: bool,
+}

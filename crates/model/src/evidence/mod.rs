@@ -153,8 +153,8 @@ pub struct Facts {
     /// Namespaces that a command named with `-n`, by source. The source's other commands were
     /// probably run in another.
     pub named_namespaces: HashSet<(Arc<str>, String)>,
-    /// Each `ContainersReady` condition in a paste, whose pod's name may have been cut off.
-    pub containers_ready: Vec<Seen<bool>>,
+    /// The states in a paste's descriptions, whose first lines may have been cut off with their names.
+    pub progress: Vec<Seen<Progress>>,
     /// What was read of further clusters, whose objects have the same names and other UIDs.
     pub other_clusters: Vec<Facts>,
     pub mount_tables: Vec<MountTable>,
