@@ -6,20 +6,32 @@ use unmoor_model::fault::Fault::*;
 use crate::cases::{Cases, blocks_pods};
 use crate::note::NoteKind;
 use crate::words::place;
-use crate::world::{Mount, MountKind, PodId, is_whole_data_disk, kernel_name};
+use crate::world::{Mount, MountKind, PodId, World, is_whole_data_disk, kernel_name};
 
 const FULL: &str = "{volume} has no space left{detail}.";
+const NEARLY_FULL: &str = "{volume} has almost no space left{detail}.";
+/// Whoever pastes this much use has seen it matter. Databases stop writing before the last block.
+const NEARLY_FULL_PERCENT: u8 = 98;
 
 const MAYBE_READ_ONLY: &str = "{volume} is mounted read-only on {node}. Either its pod or its PersistentVolume asks for that, or the kernel made it so after an error; `journalctl -k` tells which.";
 
 pub fn run(cases: &mut Cases<'_, '_>) {
     let world = cases.world;
-    let full = world.mounts.iter().filter(|mount| mount.row.full);
-    for mount in full.filter(|mount| mount.is_volume() || is_staged(mount)) {
-        cases.open(VolumeFull, mount.volume, FULL).mount(mount);
+    for mount in world.mounts.iter().filter(|mount| mount.is_volume() || is_staged(mount)) {
+        if let Some(cause) = lack_of_space(world, mount.row) {
+            cases.open(VolumeFull, mount.volume, cause).mount(mount);
+        }
     }
     full_in_containers(cases);
     read_only(cases);
+}
+
+fn lack_of_space(world: &World<'_>, row: &MountRow) -> Option<&'static str> {
+    match row.used_percent? {
+        100.. => Some(FULL),
+        NEARLY_FULL_PERCENT.. if world.is_paste() => Some(NEARLY_FULL),
+        _ => None,
+    }
 }
 
 fn full_in_containers(cases: &mut Cases<'_, '_>) {
@@ -34,13 +46,17 @@ fn full_in_containers(cases: &mut Cases<'_, '_>) {
         if is_in_container && world.is_paste() {
             note_folders_on_node_disk(cases, table);
         }
-        let full = table.mounts.iter().filter(|row| row.full && !row.target.contains("/kubelet/"));
-        for row in full.filter(|row| may_be_volume(row) && table.is_volume(row)) {
+        let rows = table.mounts.iter().filter(|row| !row.target.contains("/kubelet/"));
+        let full =
+            rows.filter_map(|row| Some((row, lack_of_space(world, row)?, row.used_percent?)));
+        for (row, cause, used) in
+            full.filter(|(row, ..)| may_be_volume(row) && table.is_volume(row))
+        {
             cases
-                .open(VolumeFull, &row.source, FULL)
+                .open(VolumeFull, &row.source, cause)
                 .detail(format!(" at {}", row.target))
                 .pod(world.complete(pod))
-                .cite(&row.origin, format!("{} on {} is 100% used", row.source, row.target));
+                .cite(&row.origin, format!("{} on {} is {used}% used", row.source, row.target));
         }
     }
 }

@@ -191,9 +191,10 @@ impl<'w> World<'w> {
                         .around(success)
                         .any(|it| it.has(ContainerStarted) && it.names.pod.is_none())
             };
+            let is_next_row = other.line == own.line + 1 && success.last.or(failure.last).is_none();
             success.has(Succeeded)
                 && ends_it
-                && (failure.claim_name().is_none_or(is_own) || has_started())
+                && (failure.claim_name().is_none_or(is_own) || has_started() || is_next_row)
                 && other.source == own.source
                 && other.line.abs_diff(own.line) <= TABLE_ROWS as u64
                 && follows(success, failure)

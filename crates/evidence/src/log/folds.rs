@@ -11,7 +11,7 @@ const MOST_FOLDS: usize = 14;
 const FULL_LINE: usize = 40;
 
 /// How the rest of an error starts, where people break it in two.
-const SENTENCE_RESTS: &[&str] = &[": ", "code = ", "desc = ", "Volume is already "];
+const SENTENCE_RESTS: &[&str] = &[": ", "code = ", "desc = ", "Volume is already ", "Caused by: "];
 /// No message ends in one of these.
 #[rustfmt::skip]
 const OPEN_ENDS: &[&str] = &[

@@ -308,7 +308,7 @@ impl<'a> Reading<'a> {
     }
 }
 
-/// Whether an error's single word is only part of a name, as in `cloud-credentials` or `data-offline`.
+/// Whether an error's single word is only part of a name, as in `cloud-credentials` or `db/credentials`.
 fn is_part_of_a_name(row: &Row, text: &str, start: usize) -> bool {
     let is_word = || row.phrase.bytes().all(|byte| byte.is_ascii_lowercase());
     // It may be a plural.
@@ -316,8 +316,9 @@ fn is_part_of_a_name(row: &Row, text: &str, start: usize) -> bool {
         let rest = &text[start + row.phrase.len()..];
         rest.strip_prefix('s').unwrap_or(rest)
     };
-    let follows_a_word =
-        || text[..start].strip_suffix('-').is_some_and(|it| it.ends_with(char::is_alphabetic));
+    let follows_a_word = || {
+        text[..start].strip_suffix(['-', '/']).is_some_and(|it| it.ends_with(char::is_alphabetic))
+    };
     row.is_error()
         && row.strength != Strength::Exact
         && is_word()

@@ -137,7 +137,7 @@ fn parse(text: &str) -> Option<(Form, Option<u64>, MountRow)> {
             root: Some(entry.root.into()),
             device: Some(entry.device),
             read_only: is_read_only(entry.options) || is_read_only(entry.super_options),
-            full: false,
+            used_percent: None,
             size: None,
         };
         return Some((Form::Mountinfo, Some(entry.id), row));
@@ -198,7 +198,7 @@ fn from_cells(row: &Row) -> Option<MountRow> {
         root,
         device: device_number(row.get("MAJ:MIN")),
         read_only: is_read_only(row.get("OPTIONS")),
-        full: row.get("USE") == "100%",
+        used_percent: row.get("USE").strip_suffix('%').and_then(|number| number.parse().ok()),
         // Without a unit it counts blocks or inodes.
         size: row
             .get("SIZE")

@@ -43,8 +43,8 @@ pub struct MountRow {
     /// Major and minor number.
     pub device: Option<(u32, u32)>,
     pub read_only: bool,
-    /// df shows all of its space, or of its inodes, as used.
-    pub full: bool,
+    /// How much of its space, or of its inodes, df shows as used.
+    pub used_percent: Option<u8>,
     /// The filesystem's size, as `df -h` rounds it.
     pub size: Option<Bytes>,
 }

@@ -92,6 +92,8 @@ pub const SOURCES: &[Source] = &[
         class(Unreachable, "no mds (Metadata Server) is up", "mount error: no mds (Metadata Server) is up. The cluster might be laggy"),
         class(Denied, "failed with error -13", "auth method 'x' failed with error -13").common(),
         class(Denied, "ret=-13", "connecting failed: rados: ret=-13").common(),
+        // librados gives this for a key that it cannot decode.
+        class(Denied, "connecting failed: rados: ret=-22", "connecting failed: rados: ret=-22").common(),
         class(Denied, "RADOS permission", "[errno 1] RADOS permission error (error connecting to the cluster)"),
         class(Rejected, "error opening pool", "rbd: error opening pool fast: (2) No such file or directory").with(&["(2) No such file"]).at(&[Provision]),
         class(NotReady, "clone from snapshot is", "clone from snapshot is already in progress").at(&[Provision]),
@@ -192,6 +194,7 @@ pub const SOURCES: &[Source] = &[
         // OpenEBS's local drivers give a volume to one pod, unless its class says `shared`.
         fault(Fault::RwoRolloutDeadlock, "verifyMount: device already mounted at", "verifyMount: device already mounted at [{path}]"),
         fault(Fault::RwoRolloutDeadlock, "RWO check has failed", "RWO check has failed. DevicePath /a is already mounted on mountpath /b"),
+        fault(Fault::FsRefusesMount, "formatted with different filesystem", "target device is already formatted with different filesystem: volume=a, current=ext4, new:xfs"),
         class(Rejected, "config doesn't contain path", "config doesn't contain path /mnt/a on node w1"),
         class(Unreachable, "NAS api is unavailable", "TrueNAS api is unavailable: timeout of 5000ms exceeded"),
         step(Unpublish, "successfully unbound", "NodeUnpublishVolume: successfully unbound volume {pv} from {path}").also(&[Succeeded]),

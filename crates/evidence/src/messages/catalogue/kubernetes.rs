@@ -7,6 +7,7 @@ use unmoor_model::fault::Fault;
 
 use super::kubelet_folder::*;
 use super::row::*;
+use crate::pattern::pattern;
 
 /// The scheduler checks these after a volume's topology, so a node that fails one can reach the volume.
 const PAST_THE_VOLUME_FILTERS: &[&str] = &["affinity rules", "topology spread constraints"];
@@ -16,6 +17,11 @@ const LONGEST_BACKOFF: &[&str] = &["(durationBeforeRetry 2m"];
 
 /// The scheduler waits ten minutes for a claim's volume.
 const BINDING: &[&str] = &["binding volumes: ", "to bind volumes: "];
+
+/// People cut the kubelet's sentence short after these words.
+fn misses_a_driver(text: &str) -> bool {
+    pattern!(r"driver name \S+ not found").is_match(text)
+}
 
 /// Whether the runtime was binding a subPath into a container.
 fn is_subpaths_bind(text: &str) -> bool {
@@ -108,6 +114,7 @@ pub const SOURCES: &[Source] = &[
     ] },
     Source { name: "kubernetes: the CSI plugin", rows: &[
         error(DriverMissing, "not found in the list of registered", "driver name ebs.csi.aws.com not found in the list of registered CSI drivers"),
+        error(DriverMissing, " not found", "driver name disk.example.com not found").when(misses_a_driver).common(),
         fault(Fault::DriverAbsent, "to create newCsiDriverClient", "attacher.MountDevice failed to create newCsiDriverClient: no").vague(),
         fault(Fault::DriverAbsent, "to get CSI client", "mounter.SetUpAt failed to get CSI client: no").vague(),
         sign(DriverRegistered, "Register new plugin with name", "kubernetes.io/csi: Register new plugin with name: ebs.csi.aws.com at endpoint: /csi.sock"),

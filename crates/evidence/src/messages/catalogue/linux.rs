@@ -237,6 +237,7 @@ pub const SOURCES: &[Source] = &[
         error(PathIoError, "\": I/O error", r#"could not open file "base/1/2": I/O error"#).at(&[Use]).unless(NO_VOLUME),
         // Go's MkdirAll says this of a mount point that it cannot stat.
         error(PathIoError, "mount: file exists", "mkdir {staging}: file exists").with(KUBELET_PATHS),
+        error(PathIoError, "file exists", r#"attacher.MountDevice failed to create dir "{staging}": file exists"#).with(&["MountDevice failed to create dir"]).common(),
         // A provisioner's own mount of the share.
         fault(Fault::DeadMount, "input/output error", "mkdir /persistentvolumes/a: input/output error").with(&["mkdir "]).at(&[Provision]).common(),
         fault(Fault::ForeignMountRef, "resource busy", "remove {path}/a.conf: device or resource busy").with(&[": remove /"]).at(MOUNTING).common(),
@@ -282,7 +283,8 @@ pub const SOURCES: &[Source] = &[
         class(Denied, ":13 Permission denied", "Unable to create/open lock file: /data/db/mongod.lock errno:13 Permission denied").at(&[Use]).unless(NO_VOLUME),
         class(Denied, "IOException: Permission denied", "java.io.IOException: Permission denied").at(&[Use]).unless(NO_VOLUME),
         class(Denied, ": operation not permitted", "chown: changing ownership of '/data': Operation not permitted").at(&[Use]).with(WRITING).unless(NO_VOLUME),
-        class(Denied, "file.AccessDeniedException", "java.nio.file.AccessDeniedException: /data/nodes").at(&[Use]).unless(NO_VOLUME),
+        class(Denied, "file.AccessDeniedException", "java.nio.file.AccessDeniedException: ./nodes").at(&[Use]).unless(NO_VOLUME),
+        class(Denied, "AccessDeniedException: /", "AccessDeniedException: /data/nodes").at(&[Use]).unless(NO_VOLUME),
         class(Denied, "AccessDeniedException[/", "nested: AccessDeniedException[/data/nodes];").at(&[Use]).unless(NO_VOLUME),
         class(Denied, "has wrong ownership", r#"FATAL:  data directory "/data" has wrong ownership"#).at(&[Use]),
         class(Denied, "chown: changing ownership of", "chown: changing ownership of '/data': Invalid argument").unless(&["'/etc", "read-only", "no such file", "input/output", "stale"]).at(&[Use]),

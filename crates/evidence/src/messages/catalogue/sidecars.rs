@@ -59,6 +59,7 @@ pub const SOURCES: &[Source] = &[
     ] },
     Source { name: "csi-lib-utils", rows: &[
         error(DriverMissing, "connection to CSI driver", "Failed to establish connection to CSI driver").common(),
+        error(DriverMissing, "connecting to CSI driver", "Error connecting to CSI driver").common(),
         sign(Failed, "Still connecting", "CreateVolume of {pv}: Still connecting to unix:///csi/csi.sock").with(&["unix://"]).common(),
         fault(Fault::DriverAbsent, "Still connecting", "Still connecting to unix:///csi/csi.sock").with(&["unix://"]).also(&[Waiting]).common(),
     ] },
