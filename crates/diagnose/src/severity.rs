@@ -9,7 +9,7 @@ use crate::cases::Case;
 #[serde(rename_all = "kebab-case")]
 pub enum Severity {
     DataLoss,
-    /// The fault loses data, and the evidence shows only tries that were refused or failed.
+    /// The fault loses data, and the evidence shows only tries that were refused.
     DataAtRisk,
     Stuck,
 }

@@ -40,7 +40,7 @@ pub struct Case<'w> {
     pub nodes: Vec<&'w str>,
     /// The node at fault is not known, so no command may name one.
     pub culprit_unknown: bool,
-    /// Each try that would have lost data was refused, or failed.
+    /// Each try that would have lost data was refused.
     pub is_averted: bool,
     pub attachments: BTreeSet<&'w str>,
     pub machines: BTreeSet<&'w str>,

@@ -87,14 +87,15 @@ impl<'a, 'w> Cases<'a, 'w> {
         }
     }
 
-    /// The case of this fault and anchor. The first rule to open it words its cause.
+    /// The case of this fault and anchor. The first rule to open it words its cause, unless that saw
+    /// only refusals.
     pub fn open<'n>(
         &mut self,
         fault: Fault,
         anchor: impl MaybeName<'n>,
         cause: &'static str,
     ) -> &mut Case<'w> {
-        self.open.entry(key(fault, anchor)).or_insert_with_key(|(_, anchor)| Case {
+        let case = self.open.entry(key(fault, anchor)).or_insert_with_key(|(_, anchor)| Case {
             fault,
             anchor: anchor.clone(),
             cause,
@@ -113,7 +114,11 @@ impl<'a, 'w> Cases<'a, 'w> {
             paths: BTreeSet::new(),
             evidence: Vec::new(),
             plans: Vec::new(),
-        })
+        });
+        if std::mem::take(&mut case.is_averted) {
+            case.cause = cause;
+        }
+        case
     }
 
     pub fn get<'n>(&mut self, fault: Fault, anchor: impl MaybeName<'n>) -> Option<&mut Case<'w>> {
@@ -195,8 +200,8 @@ impl<'a, 'w> Cases<'a, 'w> {
 
     /// As [`Cases::judge`], for refusals that kept a fault from losing data.
     pub fn judge_refusals(&mut self, rule: Rule, clues: impl IntoIterator<Item = &'a Clue<'w>>) {
-        // A case that another rule has opened has evidence of its own.
-        self.judge_with(rule, clues, |case, _| case.is_averted = case.cause == rule.cause);
+        let losses: HashSet<String> = self.of(rule.fault).map(|case| case.anchor.clone()).collect();
+        self.judge_with(rule, clues, |case, _| case.is_averted = !losses.contains(&case.anchor));
     }
 
     /// As [`Cases::judge`], and lets `more` add to the case for each clue.

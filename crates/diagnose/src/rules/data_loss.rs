@@ -94,8 +94,7 @@ fn formats(cases: &mut Cases<'_, '_>) {
         if used.is_none() && made.is_none() && !format.has(MkfsSawData) {
             continue;
         }
-        let has_failed = has_failed(world, format);
-        let cause = match (has_failed, used.is_some() || format.has(MkfsSawData)) {
+        let cause = match (format.has(Failed), used.is_some() || format.has(MkfsSawData)) {
             (true, _) => {
                 "the driver takes {volume} for blank although it has been used, and keeps trying to format it."
             }
@@ -108,12 +107,7 @@ fn formats(cases: &mut Cases<'_, '_>) {
         };
         // Only some of a format's lines name the volume, and a stable device name ties them together.
         let anchor = if has_stable_name(format) || disk.is_none() { format.device() } else { disk };
-        let is_new = cases.get(MkfsOnData, anchor).is_none();
         let case = cases.open(MkfsOnData, anchor, cause);
-        // One format that ran outweighs all that failed.
-        if is_new || case.is_averted && !has_failed {
-            (case.cause, case.is_averted) = (cause, has_failed);
-        }
         if let Some(used) = used {
             case.quote(used);
         } else if let Some((age, origin)) = made {
@@ -124,21 +118,6 @@ fn formats(cases: &mut Cases<'_, '_>) {
         }
         case.clue(format);
     }
-}
-
-/// Whether the format ended in an error, and its volume has not been mounted since.
-fn has_failed<'w>(world: &World<'w>, format: &Clue<'w>) -> bool {
-    let history = || world.about(format.volume).take(MAX_HISTORY);
-    let is_its_error = |clue: &Clue<'_>| {
-        clue.has(Formatting)
-            && clue.has(Failed)
-            && clue.history.count >= format.history.count
-            && clue.outlasts(format)
-    };
-    let is_mount =
-        |clue: &Clue<'_>| clue.has(Succeeded) && clue.at(&[VolumeStep::Stage, VolumeStep::Publish]);
-    (format.has(Failed) || !format.has(HasFilesystem) && history().any(is_its_error))
-        && !history().any(|clue| is_mount(clue) && clue.outlasts(format))
 }
 
 /// A volume's age, and where that was read.

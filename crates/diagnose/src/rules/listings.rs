@@ -20,7 +20,7 @@ const CONTROLLERS: [&str; 6] =
 const NAMED_CONTROLLERS: [&str; 3] =
     ["longhorn-driver-deployer", "trident-controller", "linstor-controller"];
 /// Names that have a driver's word for another reason.
-const OTHERS: [&str; 6] = ["test", "tester", "testing", "demo", "example", "operator"];
+const OTHERS: [&str; 4] = ["test", "demo", "example", "operator"];
 const FAILING: [&str; 5] = [
     "CrashLoopBackOff",
     "ImagePullBackOff",
@@ -57,16 +57,11 @@ fn fault_of_absence(name: &str) -> Option<(Fault, &'static str)> {
     let is_driver = name.split('-').any(|part| part.starts_with("csi"))
         || name.contains("provisioner") && has(&STORAGE)
         || is_named_controller;
-    let is_other = name.split('-').any(|word| OTHERS.iter().any(|other| is_form_of(word, other)));
+    let is_other = has(&OTHERS) && !name.contains("democratic-csi");
     (is_driver && !is_other).then(|| match is_named_controller || has(&CONTROLLERS) {
         true => (ControllerAbsent, CONTROLLER_DOWN),
         false => (DriverAbsent, PLUGIN_DOWN),
     })
-}
-
-/// Whether a word is another, in the plural or with a number.
-fn is_form_of(word: &str, stem: &str) -> bool {
-    word.trim_end_matches(|c: char| c == 's' || c.is_ascii_digit()).ends_with(stem)
 }
 
 fn is_old_or_undated(world: &World<'_>, meta: &Meta) -> bool {

@@ -1,6 +1,5 @@
 //! What is plainly stuck, and that no other rule has accounted for.
 
-use jiff::SignedDuration;
 use unmoor_model::evidence::Sign::*;
 use unmoor_model::evidence::{Seen, VolumeStep};
 use unmoor_model::fault::Fault::*;
@@ -37,7 +36,6 @@ pub fn pods_not_created(cases: &mut Cases<'_, '_>) {
         let may_have_claims = !pod.claims.is_empty() || pod.meta.uid.is_empty();
         // A lone description holds no later time than the pod's start, so it shows no age.
         let age = pod.meta.created.map(|created| world.age(created)).filter(|age| !age.is_zero());
-        let age = age.or_else(|| placed_for(world, pod));
         let is_late = age.map_or(pod.meta.uid.is_empty() && world.clues.is_empty(), |age| {
             age >= world.stuck_after
         });
@@ -47,14 +45,6 @@ pub fn pods_not_created(cases: &mut Cases<'_, '_>) {
             case.detail(long.unwrap_or_default()).pod_object(pod, world);
         }
     }
-}
-
-/// How long ago the pod's events say that it was placed.
-fn placed_for(world: &World<'_>, pod: &Pod) -> Option<SignedDuration> {
-    let is_placement = |clue: &&Clue<'_>| clue.has(Succeeded) && clue.at(&[VolumeStep::Schedule]);
-    let placed =
-        world.about(&pod.meta.name).filter(is_placement).filter_map(|clue| clue.last).max();
-    placed.map(|time| world.now.duration_since(time))
 }
 
 fn by_pod_uid<'w>(clue: &Clue<'w>) -> Option<&'w str> {

@@ -1,6 +1,6 @@
 //! Volumes that a mount table shows to be full or read-only.
 
-use unmoor_model::evidence::{MountRow, MountTable};
+use unmoor_model::evidence::{MountRow, MountTable, Seen};
 use unmoor_model::fault::Fault::*;
 
 use crate::cases::{Cases, blocks_pods};
@@ -12,6 +12,10 @@ const FULL: &str = "{volume} has no space left{detail}.";
 const NEARLY_FULL: &str = "{volume} has almost no space left{detail}.";
 /// Whoever pastes this much use has seen it matter. Databases stop writing before the last block.
 const NEARLY_FULL_PERCENT: u8 = 98;
+
+/// A node may have a disk of its own for its images.
+const RUNTIMES_FOLDERS: [&str; 3] =
+    ["/var/lib/containerd", "/var/lib/containers", "/var/lib/docker"];
 
 const MAYBE_READ_ONLY: &str = "{volume} is mounted read-only on {node}. Either its pod or its PersistentVolume asks for that, or the kernel made it so after an error; `journalctl -k` tells which.";
 
@@ -26,12 +30,24 @@ pub fn run(cases: &mut Cases<'_, '_>) {
     read_only(cases);
 }
 
-fn lack_of_space(world: &World<'_>, row: &MountRow) -> Option<&'static str> {
-    match row.used_percent? {
-        100.. => Some(FULL),
-        NEARLY_FULL_PERCENT.. if world.is_paste() => Some(NEARLY_FULL),
-        _ => None,
-    }
+fn lack_of_space(world: &World<'_>, row: &Seen<MountRow>) -> Option<&'static str> {
+    let cause = match row.used_percent? {
+        100.. => FULL,
+        NEARLY_FULL_PERCENT.. if world.is_paste() => NEARLY_FULL,
+        _ => return None,
+    };
+    (!world.is_paste() || !has_grown(world, row)).then_some(cause)
+}
+
+/// Whether a later `df` in the transcript shows the same filesystem larger.
+fn has_grown(world: &World<'_>, row: &Seen<MountRow>) -> bool {
+    let mut rows = world.facts.mount_tables.iter().flat_map(|table| &table.mounts);
+    rows.any(|later| {
+        (&later.source, &later.target) == (&row.fact.source, &row.target)
+            && later.origin.source == row.origin.source
+            && later.origin.line > row.origin.line
+            && later.size.zip(row.size).is_some_and(|(now, before)| now > before)
+    })
 }
 
 fn full_in_containers(cases: &mut Cases<'_, '_>) {
@@ -40,7 +56,10 @@ fn full_in_containers(cases: &mut Cases<'_, '_>) {
         let is_in_container = table.is_in_container();
         // Whoever pastes the row of a whole data disk takes it for a volume.
         let may_be_volume = |row: &MountRow| {
-            is_in_container || world.is_paste() && is_whole_data_disk(kernel_name(&row.source))
+            is_in_container
+                || world.is_paste()
+                    && is_whole_data_disk(kernel_name(&row.source))
+                    && !RUNTIMES_FOLDERS.contains(&row.target.as_str())
         };
         let pod = table.inside_pod.as_deref().map(PodId::parse).unwrap_or_default();
         if is_in_container && world.is_paste() {

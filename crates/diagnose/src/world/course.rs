@@ -78,13 +78,8 @@ impl<'w> World<'w> {
             && !is_ongoing
             && clues.iter().all(is_cut_out)
             && self.facts.pods.iter().all(|pod| pod.meta.deleted.is_none());
-        // `kubectl get events --watch` shows each row as 0s old, and would go on to a success.
-        let is_listed = |clue: &&Clue<'_>| {
-            clue.has_subject() && self.facts.pods.is_empty() && self.facts.claims.is_empty()
-        };
-        let is_watched = first == self.now
-            && (clues.iter().any(|clue| clue.history.count >= 5)
-                || patience == Patience::Startup && clues.iter().all(is_listed));
+        // `kubectl get events --watch` shows each repeat as 0s old.
+        let is_watched = first == self.now && clues.iter().any(|clue| clue.history.count >= 5);
         if self.is_paste()
             && (!shows_age || is_alone || is_watched || self.now.duration_since(first) >= grace)
         {

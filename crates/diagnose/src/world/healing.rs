@@ -191,10 +191,9 @@ impl<'w> World<'w> {
                         .around(success)
                         .any(|it| it.has(ContainerStarted) && it.names.pod.is_none())
             };
-            let is_next_row = other.line == own.line + 1 && success.last.or(failure.last).is_none();
             success.has(Succeeded)
                 && ends_it
-                && (failure.claim_name().is_none_or(is_own) || has_started() || is_next_row)
+                && (failure.claim_name().is_none_or(is_own) || has_started())
                 && other.source == own.source
                 && other.line.abs_diff(own.line) <= TABLE_ROWS as u64
                 && follows(success, failure)
@@ -233,9 +232,11 @@ impl<'w> World<'w> {
                 && self.lists(Kind::Claim, None)
                 && (self.unbound_claims.is_empty()
                     || clue.volume.is_some_and(|name| name.starts_with("pvc-")));
-            // Only the claim's own events stand below its state.
-            let is_event = matches!(clue.history.last.when, Some(When::FromNow(_)));
-            if is_event
+            // While a claim waits, its events repeat within a minute.
+            let is_old_event = matches!(clue.history.last.when, Some(When::FromNow(_)))
+                && clue.last.is_some_and(|last| self.now.duration_since(last).as_secs() > 60);
+            if is_old_event
+                && clue.at(&[VolumeStep::Provision])
                 && self.unbound_claims.is_empty()
                 && self.is_below_success_of(VolumeStep::Bind, clue)
             {

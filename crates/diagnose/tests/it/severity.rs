@@ -27,15 +27,9 @@ fn a_second_mount_that_ext4_refused_is_a_risk() {
 }
 
 #[test]
-fn a_format_is_a_loss_once_it_has_run() {
+fn a_format_that_failed_may_have_written() {
     let used =
         r#"I0302 09:00:11.000000       1 a.go:7] MountVolume.SetUp succeeded for volume "{pv}""#;
-    let starts = r#"I0309 03:14:01.000000       1 a.go:7] Disk "/dev/longhorn/{pv}" appears to be unformatted, attempting to format as type: "xfs""#;
-    let fails = r#"E0309 03:14:02.000000       1 a.go:7] format of disk "/dev/longhorn/{pv}" failed: type:("xfs")"#;
-    let ends = "I0309 03:14:09.000000       1 a.go:7] Disk successfully formatted (mkfs): xfs - /dev/longhorn/{pv} /a";
-    let mounts = r#"I0309 03:14:10.000000       1 a.go:7] MountVolume.MountDevice succeeded for volume "{pv}""#;
-    assert_eq!(severities(&[used, starts, fails]), [DataAtRisk]);
-    assert_eq!(severities(&[used, starts]), [DataLoss]);
-    assert_eq!(severities(&[used, starts, fails, ends]), [DataLoss]);
-    assert_eq!(severities(&[used, starts, fails, mounts]), [DataLoss]);
+    let fails = r#"E0309 03:14:02.000000       1 a.go:7] format of disk "/dev/longhorn/{pv}" failed: signal: killed"#;
+    assert_eq!(severities(&[used, fails]), [DataLoss]);
 }

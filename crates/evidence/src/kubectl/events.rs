@@ -47,7 +47,8 @@ pub fn bare_row(text: &str) -> Option<Row<'_>> {
         // People cut the ages out, to make the rows fit.
         pattern!(
             r"^(?<TYPE>Normal|Warning)\s+(?<REASON>[A-Z][a-z][A-Za-z]+)\s\s+",
-            r"(?<SOURCE>[a-z][\w./-]*(?:, \S+)?)(?:\s\s+|$)(?<MESSAGE>.*)",
+            r"(?:(?<OBJECT>(?:pod|persistentvolume(?:claim)?)/\S+)|(?<SOURCE>[a-z][\w./-]*(?:, \S+)?))",
+            r"(?:\s\s+|$)(?<MESSAGE>.*)",
         ),
         // And their sources too.
         pattern!(
@@ -57,7 +58,7 @@ pub fn bare_row(text: &str) -> Option<Row<'_>> {
         // Before Kubernetes 1.8: first and last seen, in either order, and a count.
         pattern!(
             r"^(?<FIRST_SEEN>{age})\s+(?<LAST_SEEN>{age})\s+(?<COUNT>\d+)\s+",
-            r"(?:(?<OBJECT>[a-z0-9][\w.-]*)\s+(?<KIND>Pod|PersistentVolumeClaim|PersistentVolume|Node)\s)?",
+            r"(?:(?<NAME>[a-z0-9][\w.-]*)\s+(?<KIND>Pod|PersistentVolumeClaim|PersistentVolume|Node)\s)?",
             r".*?(?<TYPE>Normal|Warning)\s+(?<REASON>\S+)\s+",
             r"(?<MESSAGE>.*)",
         ),

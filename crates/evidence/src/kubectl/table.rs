@@ -170,13 +170,6 @@ pub fn bare_row(text: &str) -> Option<(&'static str, Row<'_>)> {
                 r"(?:\s*$|\s+(?<AGE>{age})(?:\s+(?:[\da-f]+[.:]\S+|<none>)\s+(?<NODE>\S+))?)",
             ),
         ),
-        // What `kubectl logs` answers in place of a log.
-        (
-            "Pod",
-            pattern!(
-                r#"" in pod "(?<NAME>[^"]+)" is waiting to start: (?<STATUS>ContainerCreating)"#
-            ),
-        ),
         // As k9s shows it: a dot for port forwards, usage in the middle, and the age last.
         (
             "Pod",

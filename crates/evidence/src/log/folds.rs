@@ -11,7 +11,7 @@ const MOST_FOLDS: usize = 14;
 const FULL_LINE: usize = 40;
 
 /// How the rest of an error starts, where people break it in two.
-const SENTENCE_RESTS: &[&str] = &[": ", "code = ", "desc = ", "Volume is already ", "Caused by: "];
+const SENTENCE_RESTS: &[&str] = &[": ", "code = ", "desc = ", "Volume is already "];
 /// No message ends in one of these.
 #[rustfmt::skip]
 const OPEN_ENDS: &[&str] = &[
@@ -135,7 +135,7 @@ impl Opening<'_> {
     fn is_followed_by_its_cause(&self, next: &str) -> bool {
         self.names_its_operation()
             && !PREFILTER.is_match(next)
-            && gives_a_cause(next)
+            && (gives_a_cause(next) || next.starts_with("Caused by: "))
             && !gives_a_cause(self.text)
     }
 

@@ -73,8 +73,9 @@ impl Call {
         let Message { signs, step, names, .. } = &mut reading.message;
         let is_named = names_a_volume(names);
         let is_request = text.contains("request") || text.contains("Request");
-        // A controller's call starts by looking the machine up.
-        let is_lookup = misses_machine && self.step.is_some_and(|step| !step.is_on_node());
+        // These calls start by looking the machine up.
+        let is_lookup =
+            misses_machine && matches!(self.step, Some(VolumeStep::Attach | VolumeStep::Detach));
         if is_lookup || is_named && is_request && !names_a_volume(&self.names) {
             *step = step.or(self.step);
         }

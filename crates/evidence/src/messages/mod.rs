@@ -142,14 +142,18 @@ impl Messages {
             names::set(&mut message.names.node, line.host.unwrap_or_default());
         }
         if facts.may_be_paste(line.number) {
-            self.locks.saw(line.pod, message);
+            self.locks.saw(line.pod, &reading);
         }
         record(reading, line.sightings(), 1, facts);
     }
 
+    /// Forgets what the lines above have left open, as those below are another program's.
+    pub fn start_file(&mut self) {
+        (self.call, self.locks) = (None, locks::Locks::default());
+    }
+
     pub fn command(&mut self, line: &Line<'_>, facts: &mut Facts) {
-        self.call = None;
-        self.locks = locks::Locks::default();
+        self.start_file();
         self.reports.start_command(line);
         let typed = Reading::of(line.text);
         self.in_storage_log = typed.has_any(STORAGE_PROGRAMS);

@@ -155,10 +155,9 @@ impl<'a> Reading<'a> {
         }
         self.message.step = self.message.step.or(outermost_step(&hits, Strength::Common));
         // An exact phrase implies its step, which is a better guess than a single word.
-        if !hits
-            .iter()
-            .any(|hit| hit.row.strength == Strength::Exact && hit.row.meaning != Meaning::Context)
-        {
+        const OF_ANY_STEP: [Meaning; 2] = [Meaning::Context, Meaning::Error(MachineNotFound)];
+        let mut exact = hits.iter().filter(|hit| hit.row.strength == Strength::Exact);
+        if exact.all(|hit| OF_ANY_STEP.contains(&hit.row.meaning)) {
             self.message.step = self.message.step.or(outermost_step(&hits, Strength::Vague));
         }
         for &hit in hits.iter().filter(|hit| !hit.row.is_error() && !hit.row.steps.is_empty()) {
@@ -308,7 +307,7 @@ impl<'a> Reading<'a> {
     }
 }
 
-/// Whether an error's single word is only part of a name, as in `cloud-credentials` or `db/credentials`.
+/// Whether an error's single word is only part of a name, as in `cloud-credentials` or `data-offline`.
 fn is_part_of_a_name(row: &Row, text: &str, start: usize) -> bool {
     let is_word = || row.phrase.bytes().all(|byte| byte.is_ascii_lowercase());
     // It may be a plural.
@@ -316,9 +315,8 @@ fn is_part_of_a_name(row: &Row, text: &str, start: usize) -> bool {
         let rest = &text[start + row.phrase.len()..];
         rest.strip_prefix('s').unwrap_or(rest)
     };
-    let follows_a_word = || {
-        text[..start].strip_suffix(['-', '/']).is_some_and(|it| it.ends_with(char::is_alphabetic))
-    };
+    let follows_a_word =
+        || text[..start].strip_suffix('-').is_some_and(|it| it.ends_with(char::is_alphabetic));
     row.is_error()
         && row.strength != Strength::Exact
         && is_word()

@@ -191,17 +191,6 @@ pub fn strays(cases: &mut Cases<'_, '_>) {
     };
     let last = last.or_else(|| world.with(Provisioning).find(is_retried));
     judge(cases, last.map(|clue| (MountUnexplained, clue)));
-    if last.is_none() && is_short && world.is_paste() {
-        failed_inspections(cases);
-    }
-}
-
-/// Reading a volume's usage blocks no pod, but gets no answer where the storage gives none.
-fn failed_inspections(cases: &mut Cases<'_, '_>) {
-    let failed = cases.world.with(Failed).filter(|clue| clue.at(&[VolumeStep::Inspect]));
-    let unanswered =
-        failed.filter(|clue| clue.is_of_class(TimedOut) || clue.is_of_class(Unreachable));
-    judge(cases, unanswered.filter_map(|clue| Some((fault_of_error(clue)?, clue))));
 }
 
 /// Failures whose error gives the cause.

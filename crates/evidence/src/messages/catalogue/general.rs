@@ -200,7 +200,6 @@ pub const SOURCES: &[Source] = &[
         class(Denied, "operation not permitted", "operation not permitted").common(),
         class(Denied, "access denied", "Access Denied").common(),
         class(Denied, " denied", "the request was denied").unless(&["denied the request"]).vague(),
-        class(Denied, "not permitted", "such requests are not permitted").unless(&["backoff"]).vague(),
         class(Denied, "AccessDenied", "api error AccessDenied").common(),
         class(Denied, "forbidden", r#"persistentvolumes is forbidden: User "a" cannot create resource"#).unless(&["exceeded quota", "is invalid: ", "Forbidden: field", "Forbidden: spec", "error querying", "only dynamically provisioned"]).common(),
         class(Denied, "unauthorized", "401 Unauthorized").common(),

@@ -79,17 +79,9 @@ pub const OTHER_TROUBLES: &[&str] = &[
 pub const CLAIM_WORDS: &[&str] =
     &["volumes not ", "persistentvolume", " pvc ", " PV ", " for volume "];
 
-/// How a database says that it has started, for which it must have the lock on its files.
-pub const DATABASE_READY: &[&str] = &[
-    "mysqld: ready for connections",
-    "mariadbd: ready for connections",
-    // MongoDB
-    "\"Waiting for connections\"",
-    "waiting for connections on port",
-    // Prometheus
-    "Server is ready to receive web requests",
-    "Kafka Server started",
-    "] started (kafka.server.KafkaServer)",
-    // ClickHouse
-    "Application: Ready for connections",
-];
+/// How MySQL and MariaDB say that they have started. Other databases exit if they cannot have their lock.
+pub const DATABASE_READY: &[&str] =
+    &["mysqld: ready for connections", "mariadbd: ready for connections"];
+
+/// The files whose lock those two wait for.
+pub const AWAITED_LOCKS: &[&str] = &["ibdata", "aria_log_control"];
