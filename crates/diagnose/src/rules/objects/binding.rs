@@ -87,7 +87,7 @@ pub fn lost_claims<'w>(world: &World<'w>) -> Vec<Verdict<'w>> {
                 VolumeMissing,
                 format!("claim {name} is Lost: its PersistentVolume {volume} was deleted or rebound"),
             )
-            .advise("The disk may still exist. Find it at the backend, and create the PersistentVolume again with the same name and the disk's handle."),
+            .advise("The disk may still exist. Find it at the backend, and see that no other cluster or volume uses it. Then create the PersistentVolume again with the same name, the disk's handle and the policy Retain."),
         };
         verdict.claim(claim, "Lost").proven()
     };

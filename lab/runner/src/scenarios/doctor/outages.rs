@@ -41,9 +41,9 @@ fn pods_on_one_volume(count: usize, out: &mut dyn Write) -> io::Result<BTreeSet<
     Ok([disk.0].into())
 }
 
-/// One failure, below an object that is not read and has a blank line after each of its many keys.
+/// One failure, below an object that is not read and repeats one key, with blank lines between.
 fn below_sparse_yaml(count: usize, out: &mut dyn Write) -> io::Result<BTreeSet<String>> {
-    writeln!(out, "apiVersion: v1\nkind: ConfigMap\n{}---", "a: 1\n\n".repeat(15 * count))?;
+    writeln!(out, "apiVersion: v1\nkind: ConfigMap\n{}---", "metadata: {}\n\n".repeat(7 * count))?;
     pods_on_one_volume(10, out)
 }
 
