@@ -1,4 +1,4 @@
-use unmoor_diagnose::{Fault, Subject};
+use unmoor_diagnose::{Fault, Severity, Subject};
 use unmoor_model::evidence::{AgentReport, Facts, Origin, Seen};
 use unmoor_model::objects::{self, Meta};
 use unmoor_model::report::{Identity, Mounted, Pod, PodState, Record, Report, Target, Volume};
@@ -19,6 +19,7 @@ fn finding(fault: Fault) -> Finding {
     Finding {
         id: format!("{fault}-1"),
         fault,
+        severity: Severity::Stuck,
         summary: String::new(),
         subjects: vec![subject("Pod", "db-0", "uid"), subject("Node", "node-a", "")],
         evidence: Vec::new(),
