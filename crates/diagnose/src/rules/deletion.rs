@@ -44,14 +44,15 @@ pub fn how_long(world: &World<'_>, meta: &Meta) -> String {
 }
 
 /// What a claim's finalizer waits for. It is printed above the step that saves the data, so it asks for nothing.
-fn awaited_by(finalizer: &str, namespace: &str) -> String {
+fn awaited_by(finalizer: &str) -> String {
     match finalizer {
         "kubernetes.io/pvc-protection" => {
             "A pod still names the claim. A finished one counts too.".into()
         }
-        "snapshot.storage.kubernetes.io/pvc-as-source-protection" => format!(
-            "A VolumeSnapshot of the claim in namespace {namespace} is not ready, or the snapshot controller does not run."
-        ),
+        "snapshot.storage.kubernetes.io/pvc-as-source-protection" => {
+            "A VolumeSnapshot of the claim is not ready, or the snapshot controller does not run."
+                .into()
+        }
         "provisioner.storage.kubernetes.io/cloning-protection" => {
             "The claim is being cloned, and the new claim is not bound yet.".into()
         }
@@ -79,8 +80,7 @@ pub fn run(cases: &mut Cases<'_, '_>) {
             held_by(&claim.meta)
         ));
         case.cite(&claim.origin, format!("claim {} is Terminating{long}", id.1)).claims.insert(id);
-        case.plans
-            .extend(claim.meta.finalizers.iter().map(|it| awaited_by(it, &claim.meta.namespace)));
+        case.plans.extend(claim.meta.finalizers.iter().map(|it| awaited_by(it)));
         for pod in users.iter().filter_map(|pod| world.pod(*pod)) {
             case.pod_object(pod, world);
         }

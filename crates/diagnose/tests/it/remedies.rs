@@ -80,6 +80,7 @@ Finalizers: [kubernetes.io/pvc-protection snapshot.storage.kubernetes.io/pvc-as-
     let remedy = finding(Fault::DeleteBlocked, claim).remedy;
     let (before, _) = remedy.split_once("Retain").expect("the step that keeps the disk");
     assert!(["remove", "delete ", "Let "].iter().all(|verb| !before.contains(verb)), "{before}");
+    assert!(before.contains("A VolumeSnapshot of the claim is not ready"), "{before}");
 }
 
 #[test]

@@ -84,7 +84,10 @@ fn json_has_the_documented_fields() {
     assert_eq!(keys(&json), ["findings", "notes"]);
     assert_eq!(
         keys(finding),
-        ["avoid", "evidence", "fault", "id", "missing", "remedy", "subjects", "summary"]
+        [
+            "avoid", "evidence", "fault", "id", "missing", "remedy", "severity", "subjects",
+            "summary"
+        ]
     );
     assert_eq!(keys(&finding["subjects"][0]), ["kind", "name", "namespace", "uid"]);
     assert_eq!(keys(&finding["evidence"][0]), ["line", "source", "text"]);
