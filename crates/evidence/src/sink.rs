@@ -21,7 +21,7 @@ pub struct Sink<'a> {
     pub command: Command,
     /// The machine that the text being read comes from.
     pub node: Option<String>,
-    pub messages: Messages,
+    messages: Messages,
     meter: &'a Meter,
 }
 
@@ -119,6 +119,11 @@ impl<'a> Sink<'a> {
     /// Forgets the call in progress, as the lines that follow are of another program.
     pub fn start_log(&mut self) {
         self.messages = Messages::default();
+    }
+
+    /// As [`Sink::start_log`], for another file in the output of the same command.
+    pub fn start_file(&mut self) {
+        self.messages.start_file();
     }
 
     /// Reads a command that was typed at a prompt.

@@ -90,6 +90,11 @@ impl<'w> Clue<'w> {
         self.device().is_some_and(|device| device.starts_with('/'))
     }
 
+    /// Whether its last sighting has an age, as a listed event does, and not a time.
+    pub fn shows_age(&self) -> bool {
+        matches!(self.history.last.when, Some(When::FromNow(_)))
+    }
+
     pub fn is_on(&self, node: &str) -> bool {
         self.node == Some(node)
     }

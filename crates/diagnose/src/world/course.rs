@@ -2,7 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 use unmoor_model::evidence::Sign::*;
-use unmoor_model::evidence::{Clock, VolumeStep, When};
+use unmoor_model::evidence::{Clock, VolumeStep};
 
 use super::clue::Clue;
 use super::healing::TABLE_ROWS;
@@ -63,8 +63,7 @@ impl<'w> World<'w> {
             self.stuck_after.is_zero() || self.now.duration_since(first) >= self.stuck_after;
         // A log's last stamp is the only present that a paste has, so it says nothing of the age.
         let is_ongoing = clues.iter().all(|clue| clue.has(Ongoing));
-        let shows_age = is_ongoing && first < self.now
-            || clues.iter().all(|clue| matches!(clue.history.last.when, Some(When::FromNow(_))));
+        let shows_age = is_ongoing && first < self.now || clues.iter().all(|clue| clue.shows_age());
         let least = if is_ongoing { Patience::Startup } else { Patience::None };
         let grace = patience.grace_in_paste().max(least.grace_in_paste());
         // A row that was cut out of its table is the trouble, however young it was then.

@@ -25,12 +25,11 @@ pub const ANY_ZONE: SignedDuration = SignedDuration::from_hours(14);
 /// Whether a success came after a failure. Ages are rounded and events come in any order, so in a
 /// tie the success is the later.
 fn follows(success: &Clue<'_>, failure: &Clue<'_>) -> bool {
-    let is_age = matches!(success.history.last.when, Some(When::FromNow(_)));
     // The scheduler's events may show no age. Rows that name no pod are one pod's, which is placed once.
     let is_placed = success.at(&[VolumeStep::Schedule])
         && success.last.or(failure.last).is_none()
         && !failure.pod.is_known();
-    success.outlasts(failure) || is_age && success.last == failure.last || is_placed
+    success.outlasts(failure) || success.shows_age() && success.last == failure.last || is_placed
 }
 
 /// Whether a later success, which shares a name with a failure, shows that it is over.
@@ -228,20 +227,13 @@ impl<'w> World<'w> {
     /// Whether the claim that was to be provisioned or bound no longer waits.
     fn is_settled(&self, clue: &Clue<'w>) -> Option<&'static str> {
         let Some(id) = clue.claim else {
+            if self.is_below_bound_claim(clue) {
+                return Some("the claim is bound");
+            }
             let is_moot = self.facts.whole_cluster
                 && self.lists(Kind::Claim, None)
                 && (self.unbound_claims.is_empty()
                     || clue.volume.is_some_and(|name| name.starts_with("pvc-")));
-            // While a claim waits, its events repeat within a minute.
-            let is_old_event = matches!(clue.history.last.when, Some(When::FromNow(_)))
-                && clue.last.is_some_and(|last| self.now.duration_since(last).as_secs() > 60);
-            if is_old_event
-                && clue.at(&[VolumeStep::Provision])
-                && self.unbound_claims.is_empty()
-                && self.is_below_success_of(VolumeStep::Bind, clue)
-            {
-                return Some("the claim is bound");
-            }
             let is_made = clue.at(&[VolumeStep::Provision]) && self.volume(clue.volume).is_some();
             return (is_moot || is_made).then_some("no claim waits for it");
         };
@@ -409,6 +401,15 @@ impl<'w> World<'w> {
             && self.is_below_success_of(VolumeStep::Use, clue)
     }
 
+    /// The same for a bound claim's description. While a claim waits, its events repeat within a minute.
+    fn is_below_bound_claim(&self, clue: &Clue<'w>) -> bool {
+        self.unbound_claims.is_empty()
+            && clue.at(&[VolumeStep::Provision])
+            && clue.shows_age()
+            && clue.last.is_some_and(|last| self.now.duration_since(last).as_secs() > 60)
+            && self.is_below_success_of(VolumeStep::Bind, clue)
+    }
+
     /// Whether a description above the clue has got through a step, as has each other in the paste.
     fn is_below_success_of(&self, step: VolumeStep, clue: &Clue<'w>) -> bool {
         let states = || self.facts.progress.iter().filter(|state| state.step == step);
@@ -433,8 +434,7 @@ impl<'w> World<'w> {
             return false;
         }
         // The controller says again within seconds that a claim still waits for its provisioner.
-        let is_age = matches!(clue.history.last.when, Some(When::FromNow(_)));
-        if is_age
+        if clue.shows_age()
             && clue.history.count == 1
             && clue.has(Waiting)
             && clue.at(&[VolumeStep::Provision])

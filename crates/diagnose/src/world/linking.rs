@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use jiff::{SignedDuration, Timestamp};
-use unmoor_model::evidence::{Clock, Facts, History, Message, Origin, Sign, VolumeStep, When};
+use unmoor_model::evidence::{Clock, Facts, History, Message, Origin, Sign, VolumeStep};
 
 use super::aliases::Aliases;
 use super::clue::Clue;
@@ -198,8 +198,7 @@ impl<'w> World<'w> {
     fn name_bare_events(&mut self) {
         let mut placed: Option<(PodId<'w>, &Origin)> = None;
         for clue in &mut self.clues {
-            let (origin, is_event) =
-                (&clue.history.quote.0, matches!(clue.history.last.when, Some(When::FromNow(_))));
+            let (origin, is_event) = (&clue.history.quote.0, clue.shows_age());
             if clue.at(&[VolumeStep::Schedule]) && clue.has(Sign::Succeeded) {
                 placed = Some((clue.pod, origin));
             } else if let Some((pod, heading)) = placed

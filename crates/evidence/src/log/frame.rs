@@ -68,7 +68,7 @@ impl<'a> Frame<'a> {
 
     fn peel(&mut self, line: &'a str, depth: usize) {
         let (pod, mut rest) = split_prefix(line);
-        self.pod = self.pod.or(pod);
+        self.pod = pod;
         // Two rounds, as in `kubectl logs --timestamps` of a program that writes its own stamp.
         for round in 0..2 {
             let Some(after) = self.outer(rest) else { break };

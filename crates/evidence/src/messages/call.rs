@@ -69,13 +69,12 @@ impl Call {
 
     fn lend_to(&self, reading: &mut Reading<'_>, medium: Medium) {
         let (text, has_error) = (reading.text, reading.has_error_phrase());
-        let misses_machine = reading.has_exact_error(MachineNotFound);
+        // These calls start by looking the machine up.
+        let is_lookup = matches!(self.step, Some(VolumeStep::Attach | VolumeStep::Detach))
+            && reading.has_exact_error(MachineNotFound);
         let Message { signs, step, names, .. } = &mut reading.message;
         let is_named = names_a_volume(names);
         let is_request = text.contains("request") || text.contains("Request");
-        // These calls start by looking the machine up.
-        let is_lookup =
-            misses_machine && matches!(self.step, Some(VolumeStep::Attach | VolumeStep::Detach));
         if is_lookup || is_named && is_request && !names_a_volume(&self.names) {
             *step = step.or(self.step);
         }

@@ -237,7 +237,7 @@ impl<'a> Router<'a> {
         } else if text.starts_with("==> ") && text.ends_with(" <==") {
             // `tail` heads each file so.
             self.end_all();
-            self.sink.messages.start_file();
+            self.sink.start_file();
         } else if let Some((host, command)) = shell::prompt(text) {
             self.command(host, command, number);
         } else if let Some(output) = self.uncommented(line, number) {
